@@ -1,0 +1,16 @@
+from .data import ImageTask as ImageTask
+from .data import load_stream as load_stream
+from .ewc import EWC as EWC
+from .icl import ICL as ICL
+from .learners import FineTune as FineTune
+from .learners import Joint as Joint
+from .learners import Learner as Learner
+from .metrics import drift as drift
+from .metrics import fsm as fsm
+from .metrics import ssr as ssr
+from .pda import PDA as PDA
+from .presets import configure as configure
+from .replay import Replay as Replay
+from .saliency import Saliency as Saliency
+from .saliency import SaliencyMethod as SaliencyMethod
+from .vcl import VCL as VCL
