@@ -101,7 +101,7 @@ def then_and_now(steps: list[Step], examples: bool = True) -> Figure:
         _label(row[0], steps[now["task"]].name)
     return figure
 
-# %% ../../nbs/show/53_vision_report.ipynb #fa892218
+# %% ../../nbs/show/53_vision_report.ipynb #a1ecae0c
 def figures(run: Run, steps: list[Step], examples: bool = True) -> list[tuple[str, str, Figure]]:
     "The report's pictures of an image run: (title, caption, figure)."
     if not steps:
@@ -127,8 +127,9 @@ def figures(run: Run, steps: list[Step], examples: bool = True) -> list[tuple[st
     ]
     if earlier := min(len(steps[-1].probes["tasks"]) - 1, MOST_TASKS):
         caption = (
-            f"The same test images of the first {earlier} task(s), explained right after their task "
-            "and at the last step, on one colour scale. Those classified correctly both times come first."
+            f"The same test images of the first {earlier} task(s), explained right after their "
+            "task and at the last step, on one colour scale. "
+            "Those classified correctly both times come first."
         )
         pictures.append(("Then and now", caption, then_and_now(steps, examples)))
     return pictures

@@ -89,7 +89,7 @@ def _given_tasks(source: Any) -> dict[str, Any]:
 def _is_example(item: Any) -> bool:
     return isinstance(item, tuple) and np.ndim(item[-1]) == 0
 
-# %% ../../nbs/vision/32_data.ipynb #5cb0850e
+# %% ../../nbs/vision/32_data.ipynb #27690e59
 def _classes_in(*sources: Parts) -> list[Any]:
     found = dict.fromkeys(n for parts in sources for n in _sorted(parts["train"].labels))
     check_count("classes", len(found), 1, MAX_CLASSES)
@@ -140,7 +140,7 @@ def _task(
         pixels, labels = data.take(np.sort(rows[: options["limit"]]))
         splits[part] = Split(pixels, np.array([index[label] for label in labels.tolist()], int))
     if len(index) < 2 and options["scenario"] != "class":
-        raise InputError(f"Task {name!r} has one class; give it two, or use scenario='class'.")
+        raise InputError(f"Task {name!r} has one class; give it at least two.")
     task = make_task(name, classes, **splits, seed=options["seed"])
     return ImageTask(name, *task.splits, classes, options["scenario"])
 

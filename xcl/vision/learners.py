@@ -40,7 +40,7 @@ class Learner(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         "Go back, or forward, to a `state_dict`. Its tensors may be on the CPU."
 
-# %% ../../nbs/vision/33_learners.ipynb #a4656611
+# %% ../../nbs/vision/33_learners.ipynb #6a6787d7
 @dataclass(eq=False, kw_only=True)
 class Trainer:
     "The settings and the loop that xcl's learners share."
@@ -72,6 +72,7 @@ class Trainer:
         parameters: Iterable[nn.Parameter],
         size: int,
         epochs: int | None = None,
+        others: tuple[Sequence[nn.Parameter], float] | None = None,  # with a rate of their own
     ) -> None:
         "Descend `loss` over shuffled batches of `size` examples."
         # Batches of nearly equal size: batch norm would fail on a last batch of one.
@@ -79,6 +80,8 @@ class Trainer:
         epochs = epochs or self.epochs or min(max(round(400 / batches), 5), 100)
         free = [parameter for parameter in parameters if parameter.requires_grad]
         adam = torch.optim.Adam(free, self.lr, fused=True)
+        if others:
+            adam.add_param_group({"params": others[0], "lr": others[1]})
         steps = epochs * batches
         schedule = torch.optim.lr_scheduler.LambdaLR(adam, lambda i: min(1, 2 - 2 * i / steps))
         adam.zero_grad()
@@ -129,7 +132,7 @@ def _without_denormals() -> Iterator[None]:
     finally:
         torch.set_flush_denormal(flushing)
 
-# %% ../../nbs/vision/33_learners.ipynb #de1646a8
+# %% ../../nbs/vision/33_learners.ipynb #c05db0b8
 def are_probabilities(outputs: Tensor) -> bool:
     "Whether every row looks like the output of a softmax."
     return bool((outputs >= 0).all() and ((outputs.sum(-1) - 1).abs() < 1e-3).all())
@@ -148,6 +151,7 @@ class Heads(nn.Module):
         super().__init__()
         self.model, self.width, self.softmax = model, width, softmax
         self.columns: list[list[int]] = []
+        self.first_width = width
 
     def forward(self, images: Tensor) -> Tensor:
         outputs: Tensor = self.model(images)
@@ -213,7 +217,7 @@ def _with_heads(model: nn.Module, images: Tensor) -> Heads:
         raise InputError(f"The model returned {found}; make it return N×classes scores.")
     return Heads(model, outputs.shape[1], are_probabilities(outputs))
 
-# %% ../../nbs/vision/33_learners.ipynb #2894176d
+# %% ../../nbs/vision/33_learners.ipynb #0955dbe8
 @dataclass(eq=False)
 class FineTune(Trainer):
     "Trains `model` in place on each new task; without one, a fully connected network."
@@ -268,6 +272,8 @@ class FineTune(Trainer):
             self.network.resize(width)
         elif self.model is None:
             self.network = Heads(nn.Identity(), 0, False)
+        else:  # the first task is being undone
+            self.network.resize(self.network.first_width)
         self.network.softmax = state["softmax"]
         self.network.columns = [list(columns) for columns in state["columns"]]
         try:

@@ -17,8 +17,9 @@ from ..core.errors import InputError, check_choice, check_count, notice
 from ..core.tasks import rng_for
 from .models import BlackBox, Model
 
-# %% ../../nbs/vision/42_fsm.ipynb #452cd396
-Floats, Regions = NDArray[np.float64], NDArray[np.bool_]
+# %% ../../nbs/vision/42_fsm.ipynb #d020b2b5
+Floats = NDArray[np.float64]
+Regions = NDArray[np.bool_]
 
 
 def salient(maps: Any) -> Regions:

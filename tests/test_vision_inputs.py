@@ -1,0 +1,219 @@
+"""Odd images, models, folders and downloads, each with its right outcome."""
+
+import gzip
+import hashlib
+import io
+import tarfile
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import numpy as np
+import pytest
+import torch
+from matplotlib.figure import Figure
+from PIL import Image
+from torch import nn
+from torchvision.datasets import MNIST, FakeData, ImageFolder
+
+from xcl import InputError, Notice
+from xcl.vision import PDA, fsm, load_stream, sources, ssr
+
+rng = np.random.default_rng(0)
+
+
+def noise(*shape):
+    return rng.integers(0, 256, shape, dtype=np.uint8)
+
+
+def linear(*shape):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Flatten(), nn.Linear(np.prod(shape), 8), nn.ReLU(), nn.Linear(8, 3))
+
+
+def test_bytes_floats_and_pil_give_one_map_of_the_images_size():
+    model, reference, picture = linear(3, 20, 32), noise(30, 3, 20, 32), noise(20, 32, 3)
+    pda = PDA(model, reference, stride=3)
+    forms = picture, picture / 255, Image.fromarray(picture), torch.tensor(picture).permute(2, 0, 1)
+    maps = [pda.explain(form).maps for form in forms]
+    assert maps[0].shape == (1, 20, 32) and maps[0].any()
+    for other in [*maps[1:], PDA(model, reference, stride=3, shortcut=False).explain(picture).maps]:
+        np.testing.assert_allclose(other, maps[0], atol=1e-5)
+
+
+def test_pda_equals_a_loop_over_windows():
+    model, reference, image = linear(2, 6, 7), noise(30, 2, 6, 7), torch.rand(1, 2, 6, 7)
+    pda = PDA(model, reference, window=3, patch=5, samples=4, train_size=100)
+
+    def bits(images):
+        p = (model(images).softmax(1)[:, 1].mean().item() * 100 + 1) / 103
+        return np.log2(p / (1 - p))
+
+    total, cover = np.zeros((2, 6, 7))
+    for number, (row, column) in enumerate(np.ndindex(4, 5)):
+        copies, window = image.repeat(4, 1, 1, 1), np.s_[..., row : row + 3, column : column + 3]
+        copies[window] = pda.windows(image, torch.tensor([number]))[1].reshape(4, 2, 3, 3)
+        total[window] += bits(image) - bits(copies)
+        cover[window] += 1
+    np.testing.assert_allclose(pda.explain(image, labels=1).maps[0], total / cover, atol=1e-5)
+
+
+def test_a_constant_model_plots_and_has_no_score():
+    def constant(images):
+        return np.tile([0.3, 1.7], (len(images), 1))
+
+    images = noise(2, 1, 16, 16)
+    saliency = PDA(constant, images).explain(images)
+    assert not saliency.maps.any()
+    assert len(saliency.plot(Figure().subplots(2, 2))[1, 1].images) == 1
+    for metric in (fsm, ssr):
+        with pytest.warns(Notice, match="undefined for 2 of 2"):
+            assert np.isnan(metric(constant, images, saliency.maps, images)).all()
+
+
+def test_dropout_batch_norm_and_softmax_change_nothing():
+    layers = nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.Dropout(), nn.Flatten(), nn.Linear(392, 3)
+    model, images = nn.Sequential(*layers).train(), noise(2, 1, 16, 16)
+    first = PDA(model, images).explain(images).maps
+    np.testing.assert_array_equal(PDA(model, images).explain(images).maps, first)
+    softmaxed = PDA(nn.Sequential(model, nn.Softmax(1)), images).explain(images).maps
+    np.testing.assert_allclose(softmaxed, first, atol=1e-5)
+    assert all(layer.training for layer in layers) and not layers[1].running_mean.any()
+
+
+def test_calls_stay_within_the_batch_size():
+    sizes, images = [], noise(3, 1, 16, 16)
+
+    def model(batch):
+        sizes.append(len(batch))
+        return batch.flatten(1)[:, :2]
+
+    maps = PDA(model, images, batch_size=7).explain(images).maps
+    fsm(model, images, maps, noise(20, 1, 16, 16), batch_size=7)
+    assert max(sizes) == 7
+
+
+def test_large_images_get_an_estimate_first_and_small_ones_a_window_that_fits():
+    pooled = nn.Sequential(nn.AdaptiveAvgPool2d((1, 2)), nn.Flatten())
+    large, small = noise(1, 3, 224, 224), noise(5, 1, 8, 8)
+    with pytest.warns(Notice, match="462,250 passes an image; raise stride="):
+        PDA(pooled, large)
+    assert PDA(pooled, large, stride=10, samples=1).explain(large).maps[0, -1, -1] != 0
+    with pytest.warns(Notice, match="window=4 and patch=8"):
+        assert PDA(pooled, small).explain(small).maps.shape == (5, 8, 8)
+
+
+def test_the_largest_image_is_explained_and_scored_and_a_larger_one_refused():
+    def corner(images):
+        return 9 * images[:, 0, :8, :8].mean((1, 2))[:, None] * torch.tensor([0.0, 1.0])
+
+    reference, image = noise(1, 1, 1024, 1024), np.ones((1024, 1024))
+    maps = PDA(corner, reference, samples=1, stride=128).explain(image).maps
+    assert (maps[0, :10, :10] > 0).all() and np.count_nonzero(maps) == 100
+    assert np.isfinite(fsm(corner, image, rng.random(maps.shape), reference)).all()
+    with pytest.raises(InputError, match="exceed 1024"):
+        PDA(corner, noise(1, 1, 1025, 16))
+
+
+def write_classes(folder, names, count=12, side=8):
+    for name in names:
+        (folder / name).mkdir(parents=True)
+        for number in range(count):
+            Image.fromarray(noise(side, side)).save(folder / name / f"{number}.png")
+
+
+def test_a_folder_keeps_its_splits_and_counts_what_it_skips(tmp_path):
+    write_classes(tmp_path / "Train", ["c10", "c2", "c1"])
+    write_classes(tmp_path / "test", ["c1", "c2", "c10"], count=3)
+    (tmp_path / "Train/c1/cut.png").write_bytes((tmp_path / "Train/c1/0.png").read_bytes()[:60])
+    (tmp_path / "Train/c1/._0.png").write_text("litter")
+    (tmp_path / "Train/c1/notes.txt").write_text("not an image")
+    with pytest.warns(Notice, match=r"Skipped 1 unreadable image\(s\): 'cut.png'"):
+        (task,) = load_stream(tmp_path)
+    assert task.classes == ["c1", "c2", "c10"] and task.train.inputs.shape[1:] == (1, 8, 8)
+    assert (len(task.train) + len(task.val), len(task.test)) == (36, 9)
+
+
+def test_task_folders_and_a_new_class_that_sorts_first(tmp_path):
+    write_classes(tmp_path / "week10", ["cat", "dog"])
+    (before,) = load_stream(tmp_path)
+    write_classes(tmp_path / "week2", ["ant", "dog"], side=12)
+    with pytest.raises(InputError, match="give size="):
+        load_stream(tmp_path)
+    after = load_stream(tmp_path, size=8)
+    assert [task.name for task in after] == ["week2", "week10"]
+    assert after[1].fingerprint() == before.fingerprint()
+
+
+def test_a_photograph_over_the_limit_needs_a_size(tmp_path):
+    pictures = [(Image.new("RGB", (1100, 20)), label) for label in [0, 1] * 6]
+    with pytest.raises(InputError, match="size="):
+        load_stream(pictures)
+    assert load_stream(pictures, size=(4, 6))[0].train.inputs.shape[1:] == (3, 4, 6)
+    with pytest.raises(InputError, match="one sub-folder a class"):
+        load_stream(tmp_path)
+
+
+def test_torchvision_data_sets(tmp_path):
+    stream = load_stream(FakeData(120, (3, 10, 12), num_classes=8), classes_per_task=[3, 2, 3])
+    assert [task.name for task in stream] == ["0 / 1 / 2", "3 / 4", "5 / 6 / 7"]
+    write_classes(tmp_path, "ab")
+    assert sum(map(len, load_stream(ImageFolder(tmp_path))[0].splits)) == 24
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    "A folder that is served on the loopback interface, its address, and an empty cache."
+    monkeypatch.delenv("XCL_DATA", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as http:
+        threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
+        yield tmp_path, f"http://127.0.0.1:{http.server_port}/"
+        http.shutdown()
+
+
+def test_mnist_is_downloaded_verified_and_permuted(server, monkeypatch):
+    folder, address = server
+    resources = []
+    for name, _ in MNIST.resources:
+        array = noise(50, 4, 4) if "images" in name else np.arange(50, dtype=np.uint8) % 10
+        header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+        (folder / name).write_bytes(content := gzip.compress(header + array.tobytes()))
+        resources.append((name, hashlib.md5(content).hexdigest()))
+    monkeypatch.setattr(MNIST, "mirrors", [address])
+    with pytest.raises(InputError, match="wrong checksum"):
+        load_stream("split-mnist")
+
+    monkeypatch.setattr(MNIST, "resources", resources)
+    first, second, *_ = stream = load_stream("permuted-mnist")
+    assert (len(stream), first.scenario, stream.classes) == (10, "domain", list(range(10)))
+    a, b = (task.test.inputs.reshape(50, -1).T.tolist() for task in (first, second))
+    assert a != b and sorted(a) == sorted(b)  # the same pixels, moved alike in every image
+
+    (folder / "cache/xcl/mnist" / name).write_bytes(content[:20])
+    with pytest.raises(InputError, match="is damaged"):
+        load_stream("split-mnist")
+
+
+def test_notmnist_is_read_from_its_archive(server, monkeypatch):
+    folder, address = server
+    with tarfile.open(folder / "letters.tar.gz", "w:gz") as archive:
+        for letter in "ABCDEFGHIJ":
+            pictures = [noise(6, 6) for _ in range(10)]
+            for number, pixels in enumerate([*pictures, pictures[0], None]):
+                content = io.BytesIO()
+                if pixels is not None:
+                    Image.fromarray(pixels).save(content, "png")
+                member = tarfile.TarInfo(f"notMNIST_small/{letter}/{number}.png")
+                member.size = content.tell()
+                archive.addfile(member, io.BytesIO(content.getvalue()))
+    checksum = hashlib.md5((folder / "letters.tar.gz").read_bytes()).hexdigest()
+    monkeypatch.setattr(sources, "NOTMNIST_URL", address + "letters.tar.gz")
+    monkeypatch.setattr(sources, "NOTMNIST_MD5", checksum)
+    with pytest.warns(Notice, match="Skipped 10 unreadable"):
+        stream = load_stream("split-notmnist")
+    assert [task.name for task in stream] == ["A / F", "B / G", "C / H", "D / I", "E / J"]
+    assert sum(len(split) for task in stream for split in task.splits) == 100

@@ -1,0 +1,220 @@
+"""What every learner must do inside ICL: odd tasks, saving, resuming and being interrupted."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+from torchvision.models.resnet import BasicBlock, ResNet
+
+import xcl
+from xcl import InputError, Notice
+from xcl.core.runs import Run
+from xcl.show.vision_report import figures
+from xcl.vision import EWC, ICL, PDA, VCL, FineTune, Joint, Replay, load_stream
+from xcl.vision.vcl import BayesianNet
+from xcl.vision.views import Explainer
+
+QUICK = {"hidden": (24,), "epochs": 12, "lr": 0.02, "batch_size": 32}
+FEW = {"summary_images": 3, "probe_images": 2}
+LEARNERS = {
+    "vcl": lambda: VCL(coreset=6, coreset_method="k-center", coreset_epochs=3, **QUICK),
+    "ewc": lambda: EWC(fisher_samples=10, **QUICK),
+    "replay": lambda: Replay(coreset=10, **QUICK),
+    "finetune": lambda: FineTune(**QUICK),
+    "joint": lambda: Joint(**QUICK),
+}
+each_learner = pytest.mark.parametrize("make", LEARNERS.values(), ids=LEARNERS)
+
+
+def stripes(labels, count=20, channels=1):
+    "8×8 images whose bright row is the place of their class in `labels`."
+    places = np.arange(count * len(labels)) % len(labels)
+    images = 0.3 * np.random.default_rng(0).random((len(places), channels, 8, 8))
+    images[np.arange(len(places)), :, places % 8] = 1
+    return images, np.array(labels)[places]
+
+
+def three_tasks(scenario="task"):
+    return load_stream(stripes([3, 7, 8, 10, 42, 50, 51, 52]), scenario, classes_per_task=[3, 2, 3])
+
+
+@each_learner
+def test_tasks_of_unequal_size_are_learned_in_the_users_labels(make):
+    icl = ICL(make(), attention="flat", **FEW)
+    for number, task in enumerate(three_tasks()):
+        truth = np.array(task.classes)[task.test.labels]
+        np.testing.assert_array_equal(icl.learn(task).predict(task.test.inputs, number), truth)
+        assert ("forgetting" in set(icl.evaluate().metric)) == (number > 0)
+    assert icl.classes_of(1) == [10, 42]
+
+
+@each_learner
+@pytest.mark.parametrize("scenario", ["task", "class"])
+def test_a_resumed_run_equals_an_unbroken_one(make, scenario, tmp_path):
+    stream = three_tasks(scenario)
+    unbroken = ICL(make(), "shuffled", **FEW).run(stream, tmp_path / "unbroken")
+    first = ICL(make(), "shuffled", **FEW).learn(stream[0]).learn(stream[1])
+    first.save(tmp_path / "broken")
+    resumed = ICL.from_run(Run(tmp_path / "broken")).run(stream, tmp_path / "broken")
+    pd.testing.assert_frame_equal(resumed.history, unbroken.history, check_exact=True)
+    images = stream[0].test.inputs
+    np.testing.assert_array_equal(resumed.explain(images, 0).maps, unbroken.explain(images, 0).maps)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [*LEARNERS.values(), lambda: EWC(nn.Sequential(nn.Flatten(), nn.Linear(64, 2)), epochs=2)],
+    ids=[*LEARNERS, "own model"],
+)
+def test_an_interrupted_step_leaves_no_trace(make, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        clean = ICL(make(), **FEW)
+    torch.manual_seed(0)
+    troubled = ICL(make(), **FEW)
+    for task in three_tasks("class")[:2]:
+        with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+            patched.setattr(Explainer, "probe", interrupt)
+            troubled.learn(task)
+        pd.testing.assert_frame_equal(troubled.learn(task).history, clean.learn(task).history)
+
+
+def test_a_plain_task_is_answered_in_its_own_numbers():
+    icl = ICL(LEARNERS["replay"](), None, **FEW)
+    for name, labels in {"a": [3, 7], "b": [10, 42]}.items():
+        images, labels = stripes(labels)
+        split = xcl.Split(torch.tensor(images), labels)
+        icl.learn(xcl.Task(name, split, split.take([]), split))
+        np.testing.assert_array_equal(icl.predict(images, name), labels)
+
+
+@pytest.mark.parametrize(("learner", "kept"), [(VCL, 12), (Replay, 24)])
+def test_a_coreset_larger_than_the_task_shrinks(learner, kept):
+    (task,) = load_stream(stripes(["a", "b"], count=15))
+    with pytest.warns(Notice, match=f"{kept}.*not 200"):
+        ICL(learner(coreset=200, **QUICK), **FEW).learn(task)
+
+
+def test_vcl_divides_its_kl_by_the_training_set_without_the_coreset(monkeypatch):
+    calls, loss = [], BayesianNet.loss
+    monkeypatch.setattr(BayesianNet, "loss", lambda *given: calls.append(given) or loss(*given))
+    images, labels = stripes([0, 1], count=50)
+    vcl = VCL(hidden=(4,), coreset=10, epochs=1, batch_size=30)
+    vcl.learn(torch.tensor(images).float(), torch.tensor(labels), head=0, classes=2)
+    assert [(len(batch), size) for _, batch, _, size in calls] == [(30, 90)] * 3
+    trained = torch.cat([batch for _, batch, *_ in calls])
+    assert len(torch.cat([trained, vcl.coresets[0]["images"]]).unique(dim=0)) == 100
+
+
+def test_the_shortcut_applies_to_vcl_and_changes_nothing():
+    task = three_tasks()[0]
+    model = ICL(LEARNERS["vcl"](), **FEW).learn(task).learner.predictor(0)
+    quick, plain = (PDA(model, task.train.inputs, 3, 5, shortcut=on) for on in (True, False))
+    assert quick.layer is model.first
+    maps = [pda.explain(task.test.inputs).maps for pda in (quick, plain)]
+    np.testing.assert_allclose(*maps, atol=1e-4)
+
+
+def test_replay_takes_as_many_steps_as_the_new_task_needs():
+    model, steps = nn.Sequential(nn.Flatten(), nn.Linear(64, 4)), []
+    replay = Replay(model, coreset=3000, epochs=2)
+    replay.learn(torch.rand(3000, 1, 8, 8), torch.arange(3000) % 2, head=0, classes=2)
+    model[1].weight.register_hook(steps.append)
+    with pytest.warns(Notice):
+        replay.learn(torch.rand(12, 1, 8, 8), torch.arange(12) % 2, head=1, classes=2)
+    assert len(steps) == 2
+
+
+def test_an_unknown_task_never_picks_the_mask():
+    stream, icl = three_tasks("domain"), ICL(LEARNERS["replay"](), **FEW)
+    images = icl.learn(stream[0]).learn(stream[1]).steps[0].test.inputs
+    np.testing.assert_array_equal(icl.predict_proba(images, 0), icl.predict_proba(images, 1))
+    assert "accuracy_own_mask" in set(icl.evaluate().metric)
+
+
+def test_test_images_do_not_steer_the_mask():
+    task, masks = three_tasks()[0], []
+    for _ in range(2):
+        masks.append(ICL(LEARNERS["finetune"](), **FEW).learn(task).tasks[0].evidence)
+        task.test.inputs = 1 - task.test.inputs
+    np.testing.assert_array_equal(*masks)
+
+
+def test_a_torchvision_cnn_learns_and_is_handed_back(tmp_path):
+    def learner():
+        return Replay(ResNet(BasicBlock, [1] * 4, num_classes=2), coreset=4, epochs=1, batch_size=8)
+
+    stream = load_stream(stripes([0, 1, 2, 3], count=8, channels=3))
+    sparse = lambda model, reference: PDA(model, reference, 4, 6, samples=1, stride=4)  # noqa: E731
+    icl = ICL(learner(), saliency=sparse, **FEW).run(stream, tmp_path)
+    with pytest.raises(InputError, match="pass learner= and saliency="):
+        ICL.from_run(Run(tmp_path))
+    loaded = ICL.from_run(Run(tmp_path), learner=learner(), saliency=sparse)
+    images = stream[1].test.inputs
+    np.testing.assert_array_equal(loaded.explain(images, 1).maps, icl.explain(images, 1).maps)
+
+
+class NearestMean:
+    "A learner that has nothing but the protocol."
+
+    def __init__(self):
+        self.means = []
+
+    def learn(self, images, labels, head, classes):
+        self.means.append(torch.stack([images[labels == c].mean(0) for c in range(classes)]))
+
+    def logits(self, images, head):
+        return -torch.cdist(images.flatten(1), self.means[head].flatten(1))
+
+    def state_dict(self):
+        return {"means": self.means}
+
+    def load_state_dict(self, state):
+        self.means = list(state["means"])
+
+
+def test_the_cost_of_explaining_and_the_report_do_not_grow_with_the_tasks(tmp_path):
+    counts = []
+
+    class Brightness:
+        def explain(self, images):
+            counts[-1] += len(images)
+            return images[:, 0]
+
+    icl = ICL(NearestMean(), None, lambda *_: Brightness(), tracked_tasks=2, **FEW)
+    for task in load_stream(stripes(range(200), count=15)):
+        counts.append(0)
+        icl.learn(task)
+    assert counts == [3 + 2] + [3 + 2 * 2] * 99
+    assert xcl.accuracy_matrix(icl.history).iloc[-1].tolist() == [1] * 100
+    icl.save(tmp_path)
+    pictures = figures(Run(tmp_path), icl.steps)
+    assert [len(figure.axes) for *_, figure in pictures] == [4, 12, 6]
+    assert "At most 6 tasks" in pictures[1][1]
+
+
+def test_mistakes_are_named_and_cost_nothing():
+    stream, icl = three_tasks(), ICL(LEARNERS["vcl"](), **FEW)
+    with pytest.raises(InputError, match="Nothing has been learned"):
+        icl.predict(stream[0].test.inputs)
+    images, before = stream[0].test.inputs, icl.learn(stream[0]).history
+    mistakes = {
+        "has not been learned": lambda: icl.explain(images, task=1),
+        "N×1×8×8": lambda: icl.learn(load_stream(stripes([0, 1], channels=3))[0]),
+        "scale them": lambda: icl.predict(images * 255),
+        "3, 7, 8": lambda: icl.explain(images, labels=42),
+        "is no learner": lambda: ICL(nn.Linear(2, 2)),
+        "'circles'": lambda: ICL(attention="rings"),
+        "first layer": lambda: ICL(Replay(nn.Conv2d(3, 2, 1))).learn(stream[0]),
+        "size=": lambda: VCL().learn(torch.zeros(2, 1, 1024, 1024), torch.arange(2), 0, 2),
+        "diverged": lambda: ICL(FineTune(epochs=5, lr=1e30)).learn(stream[0]),
+    }
+    for message, mistake in mistakes.items():
+        with pytest.raises(InputError, match=message):
+            mistake()
+    pd.testing.assert_frame_equal(icl.history, before)
+    assert icl.predict(images[:0]).shape == (0,) and len(icl.explain(images[:0])) == 0
