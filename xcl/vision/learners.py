@@ -40,13 +40,14 @@ class Learner(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         "Go back, or forward, to a `state_dict`. Its tensors may be on the CPU."
 
-# %% ../../nbs/vision/33_learners.ipynb #6a6787d7
+# %% ../../nbs/vision/33_learners.ipynb #67e33088
 @dataclass(eq=False, kw_only=True)
 class Trainer:
     "The settings and the loop that xcl's learners share."
 
     hidden: Sequence[int] = (256, 256)  # the widths of the default network
     epochs: int | None = None
+    steps: int = 400  # a task, roughly, where `epochs` is not given
     batch_size: int = 128
     lr: float = 1e-3
     device: Device = None
@@ -58,6 +59,7 @@ class Trainer:
         for width in self.hidden:
             check_count("hidden", width)
         check_count("epochs", 1 if self.epochs is None else self.epochs)
+        check_count("steps", self.steps)
         check_count("batch_size", self.batch_size)
         check_number("lr", self.lr, positive=True)
 
@@ -77,7 +79,7 @@ class Trainer:
         "Descend `loss` over shuffled batches of `size` examples."
         # Batches of nearly equal size: batch norm would fail on a last batch of one.
         batches = math.ceil(size / self.batch_size)
-        epochs = epochs or self.epochs or min(max(round(400 / batches), 5), 100)
+        epochs = epochs or self.epochs or min(max(round(self.steps / batches), 5), 100)
         free = [parameter for parameter in parameters if parameter.requires_grad]
         adam = torch.optim.Adam(free, self.lr, fused=True)
         if others:

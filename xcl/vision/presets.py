@@ -13,11 +13,26 @@ from ..core.errors import InputError, check_choice
 from .data import benchmark_of
 from .icl import ICL, LEARNERS
 
-# %% ../../nbs/vision/45_presets.ipynb #f983825b
+# %% ../../nbs/vision/45_presets.ipynb #86ab63fb
 PRESETS: dict[str | None, dict[str, dict[str, Any]]] = {
-    "permuted-mnist": {"all": {"hidden": (100, 100)}, "icl": {"patch": 20}},
+    "permuted-mnist": {
+        "all": {"hidden": (100, 100), "epochs": 4},
+        "vcl": {
+            "lr": 2e-3,
+            "variance_lr": 5e-4,
+            "head_gain": 1,
+            "batch_size": 256,
+            "coreset_epochs": 5,
+        },
+        "replay": {"lr": 1e-3, "strength": 0.3},
+        "icl": {"patch": 20},
+    },
     "mnist": {"all": {"hidden": (256, 256)}},
-    "notmnist": {"all": {"hidden": (150,) * 4}, "ewc": {"strength": 1e4}},
+    "notmnist": {
+        "all": {"hidden": (150,) * 4},
+        "ewc": {"strength": 1e4},
+        "replay": {"epochs": 20, "lr": 1e-3, "strength": 0.3},
+    },
     "fashion-mnist": {"all": {"hidden": (150,) * 4}},
     "sample": {"all": {"hidden": (100, 100), "epochs": 30}, "icl": {"summary_images": 30}},
 }

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['logit_gap', 'blended', 'partners', 'Replay']
 
-# %% ../../nbs/vision/36_replay.ipynb #d2b509ba
+# %% ../../nbs/vision/36_replay.ipynb #675bda1b
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import torch
 import torch.nn.functional as F
@@ -40,13 +40,16 @@ def partners(heads: Tensor, rows: Tensor) -> Tensor:
     first, end = (torch.searchsorted(ordered, heads[rows], right=side) for side in (False, True))
     return order[first + torch.randint_like(rows, 2**31) % (end - first)]
 
-# %% ../../nbs/vision/36_replay.ipynb #52a8d169
+# %% ../../nbs/vision/36_replay.ipynb #4c72c943
 @dataclass(eq=False)
 class Replay(Storing):
     "Fine-tuning that rehearses `coreset` stored images of each earlier task."
 
     coreset: int = 200
-    strength: float = 0.3  # α
+    _: KW_ONLY
+    steps: int = 1000
+    lr: float = 2e-3
+    strength: float = 0.1  # α
     blend: float = 0.5  # the largest share of a blend's pixels that come from the second image
 
     def __post_init__(self) -> None:

@@ -6,11 +6,11 @@
 __all__ = ['Gaussian', 'BayesianLinear', 'BayesianNet', 'Ensemble', 'k_center', 'split_coreset', 'Posterior', 'VCLSettings',
            'VCL']
 
-# %% ../../nbs/vision/34_vcl.ipynb #99c0b286
+# %% ../../nbs/vision/34_vcl.ipynb #56899cf1
 import math
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import reduce
 from itertools import pairwise
 from typing import Any
@@ -162,18 +162,20 @@ class Posterior:
     def _layer(self, inputs: int, outputs: int) -> BayesianLinear:
         return BayesianLinear(inputs, outputs, self.variance).to(self.device)
 
-# %% ../../nbs/vision/34_vcl.ipynb #00e1d65b
+# %% ../../nbs/vision/34_vcl.ipynb #999ac528
 @dataclass(eq=False)
 class VCLSettings(Trainer):
     "What `VCL` takes."
 
     hidden: Sequence[int] = (256, 256)
     coreset: int = 0  # images kept of each task
+    _: KW_ONLY
+    lr: float = 5e-4
     coreset_method: str = "random"  # or "k-center"
     coreset_epochs: int = 15
     coreset_weight: float = 10.0  # how many examples one of the coreset counts for
     variance: float = 2.5e-3  # of a new weight
-    variance_lr: float = 1e-3  # the learning rate of the log-variances
+    variance_lr: float = 3e-4  # the learning rate of the log-variances
     head_gain: float = 4.0  # a new head's means, against the usual 1/√inputs
     test_samples: int = 20  # networks behind a prediction, in groups of `explain_samples`
     explain_samples: int = 4  # the first group is behind an explanation
