@@ -13,7 +13,7 @@ from ..core.errors import InputError, check_choice
 from .data import benchmark_of
 from .icl import ICL, LEARNERS
 
-# %% ../../nbs/vision/45_presets.ipynb #86ab63fb
+# %% ../../nbs/vision/45_presets.ipynb #8d43250a
 PRESETS: dict[str | None, dict[str, dict[str, Any]]] = {
     "permuted-mnist": {
         "all": {"hidden": (100, 100), "epochs": 4},
@@ -27,13 +27,19 @@ PRESETS: dict[str | None, dict[str, dict[str, Any]]] = {
         "replay": {"lr": 1e-3, "strength": 0.3},
         "icl": {"patch": 20},
     },
-    "mnist": {"all": {"hidden": (256, 256)}},
+    "mnist": {
+        "all": {"hidden": (256, 256)},
+        "no coreset": {"variance": 1e-4, "head_gain": 16, "lr": 4e-4},
+    },
     "notmnist": {
         "all": {"hidden": (150,) * 4},
         "ewc": {"strength": 1e4},
         "replay": {"epochs": 20, "lr": 1e-3, "strength": 0.3},
     },
-    "fashion-mnist": {"all": {"hidden": (150,) * 4}},
+    "fashion-mnist": {
+        "all": {"hidden": (150,) * 4},
+        "no coreset": {"variance": 1e-5, "head_gain": 16, "lr": 3e-4},
+    },
     "sample": {"all": {"hidden": (100, 100), "epochs": 30}, "icl": {"summary_images": 30}},
 }
 
@@ -57,6 +63,8 @@ def configure(
         settings["coreset"] = 200 if coreset is None else coreset
     elif coreset:
         raise InputError(f"{learner} keeps no coreset; leave that out, or choose vcl or replay.")
+    if learner == "vcl" and coreset == 0:
+        settings |= preset.get("no coreset", {})
     if epochs is not None:
         settings["epochs"] = epochs
     chosen = LEARNERS[learner](**settings, device=device)
