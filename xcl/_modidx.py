@@ -96,4 +96,5 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                 'xcl.core.tasks.hold_out': ('core/tasks.html#hold_out', 'xcl/core/tasks.py'),
                                 'xcl.core.tasks.make_task': ('core/tasks.html#make_task', 'xcl/core/tasks.py'),
                                 'xcl.core.tasks.natural_key': ('core/tasks.html#natural_key', 'xcl/core/tasks.py'),
-                                'xcl.core.tasks.rng_for': ('core/tasks.html#rng_for', 'xcl/core/tasks.py')}}}
+                                'xcl.core.tasks.rng_for': ('core/tasks.html#rng_for', 'xcl/core/tasks.py')},
+            'xcl.text.data': {'xcl.text.data.load_stream': ('text/data.html#load_stream', 'xcl/text/data.py')}}}
