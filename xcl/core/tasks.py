@@ -36,7 +36,7 @@ def rng_for(*parts: Any) -> np.random.Generator:
     "The random generator that belongs to `parts`."
     return np.random.default_rng(int(digest(*parts), 16))
 
-# %% ../../nbs/core/01_tasks.ipynb #367ed105
+# %% ../../nbs/core/01_tasks.ipynb #860da894
 @dataclass(eq=False, repr=False)
 class Split:
     "Labelled examples: a list of texts or an N×C×H×W array, and a class index for each."
@@ -46,10 +46,8 @@ class Split:
 
     def __post_init__(self) -> None:
         labels = np.asarray(self.labels)
-        if labels.size and (labels.ndim != 1 or labels.dtype.kind not in "iub" or labels.min() < 0):
-            raise InputError(
-                f"Labels must be class indices from 0, not {listing(labels.tolist(), 4)}."
-            )
+        if labels.size and (labels.ndim != 1 or labels.dtype.kind not in "iub"):
+            raise InputError(f"Labels must be class indices, not {listing(labels.tolist(), 4)}.")
         if len(labels) != len(self.inputs):
             raise InputError(f"There are {len(self.inputs)} inputs but {len(labels)} labels.")
         self.labels = labels.astype(np.int64)
@@ -71,7 +69,7 @@ class Split:
         "Up to `count` examples, drawn without replacement."
         return self.take(rng.permutation(len(self))[:count])
 
-# %% ../../nbs/core/01_tasks.ipynb #c71ae94c
+# %% ../../nbs/core/01_tasks.ipynb #ef0d0943
 @dataclass(eq=False)
 class Task:
     "One stage of a stream. Without `classes`, the labels are named '0', '1', ..."
@@ -83,6 +81,8 @@ class Task:
     classes: Sequence[Any] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
+        if any((split.labels < 0).any() for split in self.splits):
+            raise InputError(f"Task {self.name!r} has negative labels; number the classes from 0.")
         needed = 1 + max(int(split.labels.max(initial=-1)) for split in self.splits)
         self.classes = list(self.classes) or [str(label) for label in range(needed)]
         if needed > len(self.classes):

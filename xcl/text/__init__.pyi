@@ -1,0 +1,12 @@
+from .classifier import Classifier as Classifier
+from .data import load_stream as load_stream
+from .explanation import Explainer as Explainer
+from .explanation import Explanation as Explanation
+from .lime import Lime as Lime
+from .lle import LLE as LLE
+from .lrp import LRP as LRP
+from .metrics import RandomWords as RandomWords
+from .metrics import faithfulness as faithfulness
+from .metrics import stability as stability
+from .student import Student as Student
+from .teachers import Teacher as Teacher
