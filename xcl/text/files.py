@@ -88,25 +88,29 @@ def find_separator(lines: list[str]) -> str:
     prose = best == "," and lines and "," not in lines[0] and plain(lines[0]) in TEXTS
     return best if agreement(best) and not prose else ONE_COLUMN
 
-# %% ../../nbs/text/11_files.ipynb #f640eaf1
+# %% ../../nbs/text/11_files.ipynb #bb25a2b5
 def uses_quotes(lines: Iterable[str], separator: str) -> bool:
     "Whether quotes in these lines enclose cells, or are only part of the texts."
+    rows = csv.reader(filter(str.strip, lines), delimiter=separator, strict=True)
     try:
-        return not any(
+        swallowed = {
             text.count("\t") == (len(row) - 1) * text.count("\n") > 0
-            for row in csv.reader(lines, delimiter=separator, strict=True)
+            for row in rows
             for text in row
             if "\n" in text
-        )
+        }
     except csv.Error:
         return False
+    return swallowed != {True}
 
-
+# %% ../../nbs/text/11_files.ipynb #3ed470f6
 def read_grid(path: Path, encoding: str) -> Iterator[Row]:
     "The rows of a CSV or TSV file."
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_BYTES))
     separator = find_separator(list(islice(filter(str.strip, read_lines(path, encoding)), HEAD)))
     quoted = separator in ",;|" or uses_quotes(read_lines(path, encoding), separator)
+    if not quoted:
+        notice(f"{path} does not quote its cells, so each line is a row and quotes are text.")
     reader = csv.reader(
         read_lines(path, encoding),
         delimiter=separator,

@@ -84,7 +84,7 @@ def holds_stars(name: str, values: list[str]) -> bool:
     rating = plain(name) in RATINGS or not {"star", "stars", "rating"}.isdisjoint(words(name))
     return rating and 2 * len(numbers) > len(values) and not binary
 
-# %% ../../nbs/text/12_labels.ipynb #738fa48e
+# %% ../../nbs/text/12_labels.ipynb #f9f5de5f
 MISSING = re.compile(r"|nan|null|<na>|#?n/a|#(value!|ref!|div/0!|name\?|num!|null!)")
 
 
@@ -92,7 +92,7 @@ def class_name(text: str, declared: list[str]) -> str:
     "The class that a cell names; empty if it names none."
     value = number(text)
     if value is None or not value.is_integer():
-        return "" if MISSING.fullmatch(key(text)) else " ".join(text.split())
+        return "" if MISSING.fullmatch(key(text)) else " ".join(clean_text(text).split())
     if declared:
         return declared[int(value)] if 0 <= value < len(declared) else ""
     return text if text.isascii() and text.isdigit() else str(int(value))

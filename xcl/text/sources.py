@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Names', 'MARKS', 'STRAY', 'SAMPLE', 'AMAZON', 'PER_CLASS', 'task_and_split', 'places', 'Part', 'to_parts',
            'file_parts', 'table_files', 'folder_parts', 'is_a', 'frame_rows', 'from_object', 'first_reviews',
-           'fetch_lines', 'download_reviews', 'amazon_tables', 'leaves', 'own_name', 'existing', 'find_parts']
+           'without_markup', 'fetch_lines', 'download_reviews', 'amazon_tables', 'leaves', 'own_name', 'existing',
+           'find_parts']
 
 # %% ../../nbs/text/13_sources.ipynb #e295f53b
 import gzip
@@ -163,7 +164,7 @@ AMAZON = {  # today's category: the paper's
     "Video_Games": "Video_Games",
 }
 
-# %% ../../nbs/text/13_sources.ipynb #c321dc57
+# %% ../../nbs/text/13_sources.ipynb #cf5efb53
 PER_CLASS = 12_000
 
 
@@ -174,11 +175,16 @@ def first_reviews(table: Table, text: str, stars: str) -> Iterator[dict[str, str
         review, rating = (cell(row[at]) for at in columns)
         if review and rating and seen[side := polarity(rating)] < PER_CLASS:
             seen[side] += 1
-            yield {"text": html.unescape(review.replace("<br />", " ")), "rating": rating}
+            yield {"text": review, "rating": rating}
             if seen["negative"] == seen["positive"] == PER_CLASS:
                 return
 
-# %% ../../nbs/text/13_sources.ipynb #9611a11a
+
+def without_markup(review: dict[str, str]) -> dict[str, str]:
+    "Amazon keeps line breaks and quotes as HTML, which would be explained as words."
+    return review | {"text": html.unescape(review["text"].replace("<br />", " "))}
+
+# %% ../../nbs/text/13_sources.ipynb #c8fe2b76
 def fetch_lines(url: str) -> Iterator[bytes]:
     "The lines at `url`, fetched as they are asked for."
     with urlopen(url, timeout=30) as response:
@@ -204,18 +210,20 @@ def download_reviews(category: str) -> Path:
         ) from error
     return path
 
-
+# %% ../../nbs/text/13_sources.ipynb #10232f70
 def amazon_tables() -> Iterator[tuple[str, Table]]:
     "The ten tasks by name, in the paper's order."
     for category, old in AMAZON.items():
         path = find_file("amazon", f"{category}.jsonl*", f"amazon_reviews_us_{old}_v1_00.tsv*")
         path = path or download_reviews(category)
         table = read_file(path, encoding="utf_8")[""]
-        if "star_rating" in table.columns:
-            reviews = first_reviews(table, "review_body", "star_rating")
-            yield old, from_records(table.where, enumerate(reviews, 1))
-        else:
+        if "label" in table.columns:
             yield category, replace(table, classes={"label": ["negative", "positive"]})
+            continue
+        withdrawn = "star_rating" in table.columns
+        columns = ("review_body", "star_rating") if withdrawn else ("text", "rating")
+        reviews = map(without_markup, first_reviews(table, *columns))
+        yield old if withdrawn else category, from_records(table.where, enumerate(reviews, 1))
 
 # %% ../../nbs/text/13_sources.ipynb #3b3a4086
 def leaves(source: Any, names: Names = ()) -> Iterator[tuple[Names, Any]]:
@@ -239,12 +247,14 @@ def own_name(source: Any) -> str:
     path = Path(source)
     return path.resolve().name if os.path.isdir(path) else name_and_format(path)[0]
 
-# %% ../../nbs/text/13_sources.ipynb #bd742866
+# %% ../../nbs/text/13_sources.ipynb #26c7863f
 def existing(source: str | os.PathLike[str]) -> Path:
     "The path of a file or folder that is there."
     path = Path(os.path.expanduser(source))
     if not (source and os.path.exists(path)):
         raise InputError(f"{str(source)[:200]!r} does not exist; check the path.")
+    if not (path.is_file() or path.is_dir()):
+        raise InputError(f"{path} can be read only once, like a pipe; save it as a file.")
     return path
 
 

@@ -98,7 +98,7 @@ def plain(name: str) -> str:
     "One spelling for `Review Text`, `review_text` and `reviewText`."
     return "".join(words(name))
 
-# %% ../../nbs/text/10_tables.ipynb #fdc858c2
+# %% ../../nbs/text/10_tables.ipynb #cf096d25
 def find_header(grid: list[list[str]], given: Collection[str] = ()) -> tuple[int, bool]:
     "The row at which the table starts, and whether that row is a header."
     known = TEXTS.union(*LABELS, map(plain, given))
@@ -106,7 +106,7 @@ def find_header(grid: list[list[str]], given: Collection[str] = ()) -> tuple[int
     usual = mode(filter(None, reversed(filled)))
     # A title is narrower than the table; a header may leave one column without a name.
     starts = [at for at, n in enumerate(filled) if n >= min(usual, 2)][: 20 if usual > 1 else 2]
-    names = {at: sum(plain(text[:100]) in known for text in grid[at] if text) for at in starts}
+    names = {at: sum(plain(text) in known for text in grid[at] if text) for at in starts}
     seen = Counter(pair for row in grid[starts[0] :] for pair in enumerate(map(key, row)))
 
     def unlike_data(at: int) -> bool:
@@ -120,14 +120,14 @@ def find_header(grid: list[list[str]], given: Collection[str] = ()) -> tuple[int
     counting = [text for text in grid[at] if text] == [str(i) for i in range(filled[at])]
     return at, counting or (usual > 1 and unlike_data(at))  # pandas writes the header 0,1,2
 
-# %% ../../nbs/text/10_tables.ipynb #6d6ad034
+# %% ../../nbs/text/10_tables.ipynb #dd07cbd2
 def from_grid(where: str, grid: Iterable[Row], given: Collection[str] = ()) -> Table:
     "The table in a grid of cells, without titles, empty rows and repeats of the header."
     rows = ((at, row) for at, row in enumerate(grid, 1) if any(map(cell, row)))
     top = list(islice(rows, HEAD))
     if not top:
         return Table(where, [], iter(()))
-    at, headed = find_header([list(map(cell, row)) for _, row in top], given)
+    at, headed = find_header([[cell(value)[:200] for value in row] for _, row in top], given)
     header = top[at][1] if headed else [""] * mode(len(row) for _, row in top[at:])
 
     def body() -> Iterator[tuple[int, Row]]:
@@ -166,11 +166,11 @@ def only(table: Table, option: str, found: Sequence[int]) -> int:
         raise NoColumn(f"{table.where}: the {option} could be any of {rivals}; {remedy}.")
     raise NoColumn(f"{table.where} has no {option} among {listing(table.columns)}; {remedy}.")
 
-# %% ../../nbs/text/10_tables.ipynb #ae721f23
+# %% ../../nbs/text/10_tables.ipynb #96b7d8ab
 def text_column(table: Table, taken: Collection[int | None] = ()) -> int:
     "The position of the column that holds the texts."
     names = {i: plain(name) for i, name in enumerate(table.columns) if i not in taken}
-    letters = {i: sum(sum(map(str.isalpha, v[:500])) for v in table.values(i)) for i in names}
+    letters = {i: sum(map(str.isalpha, "".join({v[:200] for v in table.values(i)}))) for i in names}
     labels = set().union(*LABELS)
     found = [i for i in names if names[i] in TEXTS]
     found = found or [i for i in names if letters[i] and names[i] not in labels]

@@ -1,0 +1,403 @@
+"""Files as people save and type them: the clean file's result, or a line that names the cause."""
+
+import csv
+import gzip
+import io
+import json
+import subprocess
+import sys
+import tracemalloc
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from xcl.core.errors import InputError, Notice
+from xcl.text import data
+from xcl.text.data import inspect, load_stream, read_texts
+
+pytestmark = pytest.mark.filterwarnings("ignore::xcl.core.errors.Notice")
+
+REVIEWS = [
+    ("Great café, naïve décor", 5),
+    ("Broke after a day; it’s junk", 1),
+    ('She said "wow" twice', 4),
+    ("NA", 2),
+    ("Two lines\nof praise", 5),
+    ("null", 1),
+]
+CLEAN = [(text, "positive" if stars > 3 else "negative") for text, stars in REVIEWS]
+FRAME = pd.DataFrame(REVIEWS, columns=["review", "stars"])
+
+
+def table(rows=REVIEWS, header=("review", "stars"), **dialect):
+    out = io.StringIO()
+    csv.writer(out, **{"lineterminator": "\n", **dialect}).writerows([header, *rows])
+    return out.getvalue()
+
+
+def json_lines(rows=REVIEWS):
+    return "".join(json.dumps({"review": text, "stars": stars}) + "\n" for text, stars in rows)
+
+
+def numbered(count, labels=("no", "yes"), word="text"):
+    rows = [(f"{word} {i}", labels[i % len(labels)]) for i in range(count)]
+    return pd.DataFrame(rows, columns=["text", "label"])
+
+
+def pairs(source, **options):
+    return [
+        (row["text"], row["label"]) for row in map(json.loads, inspect(source, **options).rows())
+    ]
+
+
+def sizes(stream):
+    return {task.name: [len(split) for split in task.splits] for task in stream}
+
+
+def refusal(source, **options):
+    with pytest.raises(InputError) as caught:
+        load_stream(source, **options)
+    assert "\n" not in str(caught.value)
+    return str(caught.value)
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        content = content.to_csv(index=False) if isinstance(content, pd.DataFrame) else content
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+def workbook(**sheets):
+    out = io.BytesIO()
+    with pd.ExcelWriter(out, engine="openpyxl") as book:
+        for name, frame in sheets.items():
+            frame.to_excel(book, sheet_name=name, index=False, startrow=1, startcol=1)
+    return out.getvalue()
+
+
+COMMAS = [(text, f"{stars},0") for text, stars in REVIEWS]
+GERMAN = table(COMMAS, ("Review Text", "Stars"), delimiter=";", lineterminator="\r\n")
+NOTES = pd.DataFrame({"Key": ["Author", "Source"], "Value": ["Sales", "Web shop"]})
+SAME = {
+    "clean.csv": table(),
+    "german.csv": GERMAN.encode("utf-8-sig"),
+    "windows.csv": GERMAN.encode("cp1252"),
+    "unicode.txt": table(delimiter="\t", lineterminator="\r\n").encode("utf-16"),
+    "mac.csv": table().replace("\n", "\r"),
+    "pipes.CSV": table(delimiter="|"),
+    "tabs.tsv": table(delimiter="\t"),
+    "all-quoted.tsv": table(delimiter="\t", quoting=csv.QUOTE_ALL),
+    "decomposed.csv": table().replace("é", "e\u0301"),
+    "spaces.csv": table([(f" {t} ", f" {s} ") for t, s in REVIEWS], (" REVIEW", "Stars ")),
+    "title.csv": "Reviews\nExported:,2024-03-01\n\n" + table(),
+    "sep-line.csv": "sep=;\n" + GERMAN,
+    "empty-rows.csv": table([(), *REVIEWS[:2], ("", ""), ("  ",), *REVIEWS[2:], ("", "")]),
+    "joined.csv": "\ufeff" + table(REVIEWS[:3]) + "\ufeff" + table(REVIEWS[3:]),
+    "words.csv": table([(text, f"{stars}.0 out of 5 stars") for text, stars in REVIEWS]),
+    "index.csv": FRAME.to_csv(),
+    "year-column.csv": FRAME.assign(**{"2024": "x"}),
+    "foreign.csv": table(header=("Kommentar", "Kunden-Rating (1-5)")),
+    "zipped.csv.gz": gzip.compress(table().encode()),
+    "lines.jsonl": json_lines().replace("\n", "\r\n\r\n"),
+    "array.json": FRAME.to_json(orient="records", indent=2),
+    "array.jsonl": FRAME.to_json(orient="records"),
+    "columns.json": FRAME.to_json(),
+    "wrapped.json": f'{{"version": 1,\n"data": {FRAME.to_json(orient="records")}}}',
+    "arrow.parquet": FRAME.to_parquet(),
+    "sheet.xlsx": workbook(Notes=NOTES, Sheet1=FRAME, Blank=pd.DataFrame()),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_reads_as_the_clean_file(save, name):
+    assert pairs(save(name, SAME[name])) == CLEAN
+
+
+PIECES = st.lists(st.sampled_from([*"ab ,;|\t\n\"'é😀4", "NA"]), max_size=8).map("".join)
+
+
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@given(st.lists(PIECES, min_size=2, max_size=6), st.sampled_from(",;\t|"))
+def test_what_a_csv_writer_wrote_comes_back(tmp_path_factory, texts, separator):
+    rows = [(f"{text}.".strip(), "xy"[i % 2]) for i, text in enumerate(["a\nb", *texts])]
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    path.write_bytes(table(rows, ("text", "label"), delimiter=separator).encode())
+    assert pairs(path) == rows
+
+
+RUSSIAN = [("Очень хороший товар", "да"), ("Ужасное качество", "нет")]
+REFUSED = {
+    "empty.csv": ("", "has no rows"),
+    "header.csv": ("text,label\n", "has no rows"),
+    "spilt.csv": ("text,label\nGood,a\nBad, very,b\n", "row 3: 3 cells"),
+    "cut.csv": ('text,label\nGood,a\n"Bad, ve', "line 3 or above: a quote"),
+    "ten.csv": ("text,rating\nGood,8\nBad,2\n", "row 2: '8' is not 1 to 5 stars"),
+    "total.csv": (table([*REVIEWS, ("Total", 18)]), "row 8: '18' is not"),
+    "happy.csv": ("text,stars\nGood,4\nFine,3\nGreat,5\n", "only one class, 'positive'"),
+    "unrated.csv": ("Id,HelpfulVotes,Text\n1,0,Good\n2,0,Bad\n3,0,Fair\n", "label= (--label)"),
+    "rivals.csv": ("text,class,target\nGood,a,c\nBad,b,d\n", "any of 'class', 'target'"),
+    "twice.csv": ("text,label,label\nGood,a,c\nBad,b,d\n", "any of 'label', 'label'"),
+    "regression.csv": (numbered(50, [i / 7 for i in range(50)]), "50 different labels"),
+    "tiny.csv": (numbered(2), "too few examples"),
+    "russian.csv": (table(RUSSIAN).encode("cp1251"), "encoding= (--encoding)"),
+    "no-bom.csv": (table().encode("utf-16-le"), "encoding= (--encoding)"),
+    "multi.jsonl": ('{"text": "Good", "labels": ["a", "b"]}\n' * 2, "row 1: a cell holds several"),
+    "cut.jsonl": (json_lines()[:-5], "line 6: not JSON"),
+    "cut.csv.gz": (SAME["zipped.csv.gz"][:-20], "cannot be read"),
+    "cut.parquet": (SAME["arrow.parquet"][:-20], "cannot be read"),
+    "cut.xlsx": (SAME["sheet.xlsx"][:-200], "cannot be read"),
+    "slides.pdf": ("%PDF", "save it as one of '.csv'"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_refusal_names_the_cause(save, name):
+    content, cause = REFUSED[name]
+    assert cause in refusal(save(name, content))
+
+
+def test_bad_arguments_are_named(tmp_path):
+    assert "does not exist" in refusal(tmp_path / "nothing.csv")
+    assert "does not exist" in refusal("")
+    assert "holds no table" in refusal(tmp_path)
+    assert "holds no table" in refusal([])
+    assert "of type int" in refusal(3)
+    assert "(--text) one of 'review', 'stars'" in refusal(FRAME, text="body")
+    assert "a column of their own" in refusal(FRAME, text="stars", label="stars")
+    assert "limit=0" in refusal(FRAME, limit=0)
+
+
+def test_the_options_that_a_refusal_names_settle_it(save):
+    russian = save("russian.csv", REFUSED["russian.csv"][0])
+    assert pairs(russian, encoding="cp1251") == RUSSIAN
+    assert "cannot be read as klingon" in refusal(russian, encoding="klingon")
+    assert pairs(save("ten.csv", REFUSED["ten.csv"][0]), stars=False) == [
+        ("Good", "8"),
+        ("Bad", "2"),
+    ]
+    rivals = save("rivals.csv", REFUSED["rivals.csv"][0])
+    assert pairs(rivals, label="Target") == [("Good", "c"), ("Bad", "d")]
+
+
+@pytest.mark.parametrize("first", ['"Great" my foot', '"Never closed', '"Open'])
+@pytest.mark.parametrize("before", [0, 1500])
+def test_a_tsv_without_quoting_merges_no_rows(save, first, before):
+    rows = [("Plain", "a")] * before + [(first, "a"), ("Fine", "b"), ('Fits 15"', "b")]
+    assert pairs(save("a.tsv", "text\tlabel\n" + "".join(f"{t}\t{y}\n" for t, y in rows))) == rows
+
+
+def test_dropped_rows_are_counted(save):
+    extra = json_lines([("", 5), (None, 1), ("Fair", 3), ("Odd", None), ("Odd", "n/a")])
+    path = save("a.json.gz", gzip.compress(f'{json_lines()}{extra}{{"stars": 4}}'.encode()))
+    counts = "3 with no text, 1 with three stars, 2 with no label"
+    assert pairs(path) == CLEAN
+    assert counts in str(inspect(path))
+    with pytest.warns(Notice, match=counts):
+        load_stream(path)
+
+
+def test_columns_are_chosen_and_named(save):
+    frame = FRAME.set_axis(["Text", "Score"], axis=1)
+    frame = frame.assign(Id=range(1, 7), HelpfulVotes=[0, 1] * 3, Summary="Hm")
+    path = save("food.csv", frame.iloc[:, ::-1].to_csv())
+    with pytest.warns(Notice, match="'Text' is taken for the text"):
+        assert pairs(path) == CLEAN
+    assert "text 'Text', label 'Score'" in str(inspect(path))
+
+
+def test_without_a_header_the_first_row_is_kept_and_numbers_are_classes(save):
+    rows = [(f"Story number {i}", str(i % 4 + 1)) for i in range(12)]
+    path = save("news.csv", "".join(f"{label},{text}\n" for text, label in rows))
+    assert pairs(path) == pairs(path, text=2, label="1") == rows
+    assert load_stream(path).classes == ["1", "2", "3", "4"]
+    assert load_stream(path, stars=True).classes == ["negative", "positive"]
+    words = save("words.csv", table(CLEAN[1:], CLEAN[0]))
+    assert pairs(words) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["Positive", "positive ", "POSITIVE", "Positive", "Negative"], ["Negative", "Positive"]),
+        ([1, -1], ["-1", "1"]),
+        (["10", "2", "2.0", "2,0"], ["2", "10"]),
+        ([True, False], ["False", "True"]),
+        (["NA", "none", "EU", "#N/A"], ["EU", "NA", "none"]),
+    ],
+)
+def test_classes(save, labels, classes):
+    frame = numbered(40, labels)
+    assert load_stream(frame).classes == load_stream(save("a.csv", frame)).classes == classes
+
+
+def test_missing_values_in_a_frame_are_not_texts():
+    frame = pd.DataFrame({"text": ["Good", pd.NA, "Bad", "Hm"], "label": [1, 0, 0, None]})
+    assert pairs(frame) == pairs(frame.convert_dtypes()) == [("Good", "1"), ("Bad", "0")]
+
+
+def test_class_labels_keep_their_names_and_minus_one_is_no_label(tmp_path):
+    from datasets import ClassLabel, Dataset, DatasetDict
+
+    def coded(count, labels):
+        rows = Dataset.from_dict(numbered(count, labels).to_dict("list"))
+        return rows.cast_column("label", ClassLabel(names=["World", "Sports"]))
+
+    sets = DatasetDict(train=coded(50, [0, 1]), validation=coded(8, [0, 1]), test=coded(7, [-1]))
+    for split, rows in sets.items():
+        rows.to_parquet(tmp_path / f"{split}-00000-of-00001.parquet")
+    for source in (sets, tmp_path):
+        assert load_stream(source).classes == ["World", "Sports"]
+        assert list(sizes(load_stream(source)).values()) == [[45, 8, 5]]
+        assert "7 with no label" in str(inspect(source))
+    assert pairs(sets["train"].select([3, 0])) == [("text 3", "Sports"), ("text 0", "World")]
+
+
+def test_a_test_split_of_plain_minus_ones_is_refused():
+    splits = {"train": numbered(20, [0, 1]), "test": numbered(5, [-1])}
+    assert "leave out test rows that have no labels" in refusal(splits)
+
+
+@pytest.mark.parametrize("pattern", ["{}_{}.csv", "{}/{}.csv", "{1}/{0}.csv", "{1}-{0}.csv"])
+def test_given_splits_are_kept(save, tmp_path, pattern):
+    for task in ("week10", "week2"):
+        save(pattern.format(task, "train"), numbered(36))
+        save(pattern.format(task, "Test"), numbered(6, word="held"))
+    stream = load_stream(tmp_path)
+    assert list(sizes(stream).items()) == [("week2", [32, 4, 6]), ("week10", [32, 4, 6])]
+    assert stream[0].test.inputs == [f"held {i}" for i in range(6)]
+    assert [sum(counts) for counts in sizes(load_stream(tmp_path, limit=20)).values()] == [20, 20]
+
+
+def test_sheets_and_columns_give_tasks_and_splits(save):
+    ten = numbered(10)
+    assert list(sizes(load_stream(save("a.xlsx", workbook(May=ten, June=ten))))) == ["May", "June"]
+    book = save("shop.xlsx", workbook(Train=ten, Dev=ten, Test=ten))
+    assert sizes(load_stream(book)) == {"shop": [10, 10, 10]}
+    frame = numbered(60).assign(
+        task=["Toys"] * 29 + ["toys "] + ["Books"] * 30, split=["train", "dev", "TEST"] * 20
+    )
+    assert list(sizes(load_stream(frame)).items()) == [("Toys", [10] * 3), ("Books", [10] * 3)]
+    assert "1 with no task" in str(inspect(frame.assign(task=[None, *frame.task[1:]])))
+
+
+def test_stray_files_are_passed_over(save, tmp_path):
+    save("train.csv", numbered(20))
+    save("test.csv", numbered(5)[["text"]])
+    save("dataset_info.json", '{"name": "shop", "rows": 20}')
+    for name in ["README.txt", "._train.csv", "~$a.xlsx", "a.png", "out/run.json", "out/a.csv"]:
+        save(name, b"\0\xff")
+    with pytest.warns(Notice, match="Left out: .*test.csv has no label"):
+        assert sizes(load_stream(tmp_path)) == {tmp_path.name: [16, 2, 2]}
+    save("train.tsv", numbered(20))
+    assert "have the same name" in refusal(tmp_path)
+
+
+def test_lists_of_files(save):
+    files = [save(name, numbered(10)) for name in ("b.csv", "a.csv", "more/a.csv")]
+    assert list(sizes(load_stream(files[:2]))) == ["b", "a"]
+    assert "Several sources are named 'a'" in refusal(files)
+
+
+def test_a_new_file_changes_no_other_task(save, tmp_path):
+    save("b.csv", numbered(200))
+    before = load_stream(tmp_path, limit=50)
+    save("a.csv", numbered(90, ["maybe", "yes"]))
+    after = load_stream(tmp_path, limit=50)
+    assert (before.classes, after.classes) == (["no", "yes"], ["maybe", "no", "yes"])
+    assert after[1].fingerprint() == before[0].fingerprint()
+    assert json.loads(json.dumps(after.options)) == before.options
+
+
+def test_limit_samples_the_whole_of_a_sorted_file(save):
+    rows = "".join(f"{i},{i // 500_000}\n" for i in range(1_000_000))
+    kept = pairs(save("sorted.csv", f"text,label\n{rows}"), limit=1000)
+    tenths = pd.Series([int(text) // 100_000 for text, _ in kept]).value_counts()
+    assert len(kept) == 1000 and len(tenths) == 10 and tenths.between(65, 135).all()
+
+
+def test_limit_holds_only_the_sample_in_memory(save):
+    path = save(
+        "wide.csv.gz", gzip.compress(table([("word " * 1000, 1), ("a", 5)] * 10_000).encode(), 1)
+    )
+    tracemalloc.start()
+    load_stream(path, limit=100, encoding="utf-8")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6  # of 50 MB
+
+
+def test_max_words_applies_before_limit():
+    frame = pd.concat([numbered(500, word="a longer text"), numbered(20)])
+    assert sorted(pairs(frame, max_words=2, limit=20)) == sorted(pairs(numbered(20)))
+
+
+def test_limits_on_rows(monkeypatch):
+    monkeypatch.setattr(data, "MAX_ROWS_KEPT", 50)
+    monkeypatch.setattr(data, "MAX_ROWS_READ", 100)
+    assert len(pairs(numbered(50))) == len(pairs(numbered(100), limit=50)) == 50
+    assert "more than 50 rows; keep fewer a task with limit=" in refusal(numbered(51))
+    assert "more than 100 rows" in refusal(numbered(101), limit=50)
+
+
+def test_limit_on_a_text(save):
+    assert len(pairs(save("a.csv", table([("a" * 10**7, 5), *REVIEWS])))[0][0]) == 10**7
+    for name, write in [("a.csv", table), ("a.jsonl", json_lines)]:
+        assert "over 10 MB" in refusal(save(name, write([*REVIEWS, ("a" * 10**7 + "a", 5)])))
+
+
+def test_limits_on_tasks_and_classes():
+    def in_tasks(count):
+        return numbered(6 * count).assign(task=[i // 6 for i in range(6 * count)])
+
+    assert len(load_stream(in_tasks(1000))) == 1000
+    assert "more than 1,000 tasks" in refusal(in_tasks(1001))
+    assert len(load_stream(numbered(30_000, range(10_000))).classes) == 10_000
+    assert "more than 10,000 classes" in refusal(numbered(30_000, range(10_001)))
+
+
+def test_inspect_prints_no_control_codes():
+    frame = numbered(10, ["\x1b[31mred", "blue"], word="\x9b\u202e").assign(task="\x1b[2J")
+    shown = "\n".join([str(inspect(frame)), *inspect(frame).rows()])
+    assert r"\x1b[31mred 5" in shown and shown.replace("\n", "").isprintable()
+
+
+def test_half_an_emoji_does_not_reach_the_tokenizer(save):
+    assert pairs(save("a.jsonl", json_lines([("Cut \ud83d", 5), ("Bad", 1)])))[0][0] == "Cut ?"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", 'Cheap, but fine\r\n\r\n"Good", they said\r\n'.encode("utf-16")),
+        ("one-column.csv", 'Text\n"Cheap, but fine"\n"""Good"", they said"\n'),
+        ("typed.csv", 'text\nCheap, but fine\n"Good", they said\n'),
+        ("no-header.csv", '"Cheap, but fine"\n"""Good"", they said"\n'),
+        ("a.csv", 'id,review\n1,"Cheap, but fine"\n2,"""Good"", they said"\n'),
+        ("a.json", json.dumps(["Cheap, but fine", '"Good", they said'])),
+    ],
+)
+def test_read_texts(save, name, content):
+    assert read_texts(save(name, content)) == ["Cheap, but fine", '"Good", they said']
+
+
+def test_the_sample_is_whole():
+    stream = load_stream("sample")
+    assert sizes(stream) == {name: [800, 100, 100] for name in ("amazon", "imdb", "yelp")}
+    assert stream.classes == ["negative", "positive"]
+    rows = pairs("sample")
+    assert sum(label == "positive" for _, label in rows) == 1500
+    assert all(text.isprintable() for text, _ in rows)
+
+
+def test_reading_imports_no_heavy_library():
+    code = "import sys, xcl.text.data as d; d.load_stream('sample'); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert {"torch", "transformers", "datasets"}.isdisjoint(done.stdout.split())
