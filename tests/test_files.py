@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tracemalloc
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -165,8 +166,8 @@ def test_a_refusal_names_the_cause(save, name):
 
 
 def test_bad_arguments_are_named(tmp_path):
-    assert "does not exist" in refusal(tmp_path / "nothing.csv")
-    assert "does not exist" in refusal("")
+    assert "no file or folder" in refusal(tmp_path / "nothing.csv")
+    assert "no file or folder" in refusal("")
     assert "holds no table" in refusal(tmp_path)
     assert "holds no table" in refusal([])
     assert "of type int" in refusal(3)
@@ -241,6 +242,11 @@ def test_classes(save, labels, classes):
 def test_missing_values_in_a_frame_are_not_texts():
     frame = pd.DataFrame({"text": ["Good", pd.NA, "Bad", "Hm"], "label": [1, 0, 0, None]})
     assert pairs(frame) == pairs(frame.convert_dtypes()) == [("Good", "1"), ("Bad", "0")]
+
+
+def test_arrays_in_a_frame_are_no_labels():
+    assert pairs(FRAME.assign(embedding=[np.zeros(3)] * 6)) == CLEAN
+    assert "holds several values" in refusal(FRAME.assign(labels=[np.ones(2)] * 6))
 
 
 def test_class_labels_keep_their_names_and_minus_one_is_no_label(tmp_path):
@@ -386,6 +392,13 @@ def test_half_an_emoji_does_not_reach_the_tokenizer(save):
 )
 def test_read_texts(save, name, content):
     assert read_texts(save(name, content)) == ["Cheap, but fine", '"Good", they said']
+
+
+def test_read_texts_says_when_it_guessed(save):
+    path = save("a.csv", "shop,remark\nA,Cheap but fine\n")
+    with pytest.warns(Notice, match="'remark' is taken for the text"):
+        assert read_texts(path) == ["Cheap but fine"]
+    assert read_texts(path, "shop") == ["A"]
 
 
 def test_the_sample_is_whole():

@@ -7,7 +7,7 @@ __all__ = ['MAX_ROWS_KEPT', 'MAX_ROWS_READ', 'commonest_first', 'Pile', 'in_orde
            'counted', 'check_pile', 'Piles', 'read_part', 'to_task', 'summary', 'Reading', 'inspect', 'load_stream',
            'read_texts']
 
-# %% ../../nbs/text/14_data.ipynb #13e0dab9
+# %% ../../nbs/text/14_data.ipynb #5abe1683
 import heapq
 import json
 import os
@@ -34,7 +34,7 @@ from xcl.core.tasks import (
 from .files import find_encoding, name_and_format, read_file, read_lines
 from .labels import TOO_LONG, Example, Options, clean_text, examples
 from .sources import Part, existing, find_parts
-from .tables import Table, key, named, number, text_column
+from .tables import TEXTS, Table, key, named, number, plain, text_column
 
 # %% ../../nbs/text/14_data.ipynb #3df9518c
 def commonest_first(spellings: Counter[str]) -> list[str]:
@@ -276,7 +276,7 @@ def load_stream(
         notice(f"Only one row is labelled {listing(lone)}; check for a slip.")
     return Stream(tasks, reading.classes, asdict(options))
 
-# %% ../../nbs/text/14_data.ipynb #4b68e860
+# %% ../../nbs/text/14_data.ipynb #de97a99d
 def read_texts(
     path: str | os.PathLike[str], text: str | None = None, encoding: str | None = None
 ) -> list[str]:
@@ -294,6 +294,8 @@ def read_texts(
     if len(tables) > 1:
         notice(f"Only {table.where} is read; save another sheet as a file of its own.")
     column = text_column(table) if text is None else named(table, "text", str(text))
+    if text is None and len(table.columns) > 1 and plain(table.columns[column]) not in TEXTS:
+        notice(f"Column {table.columns[column]!r} is taken for the text; see text= (--text).")
     texts = [clean_text(row[column]) for _, row in islice(table.rows, MAX_ROWS_KEPT + 1)]
     if len(texts) > MAX_ROWS_KEPT:
         raise too_many("rows", MAX_ROWS_KEPT, "give xcl a part of it")

@@ -125,7 +125,7 @@ def read_grid(path: Path, encoding: str) -> Iterator[Row]:
         cause = "a cell is over 10 MB; shorten it" if long else "a quote is out of place; mend it"
         raise InputError(f"{path}, line {reader.line_num} or above: {cause}.") from error
 
-# %% ../../nbs/text/11_files.ipynb #927cabee
+# %% ../../nbs/text/11_files.ipynb #0c5bd7e1
 def parse(path: Path, text: str, line: int = 1) -> Any:
     "The JSON value in `text`, which starts at `line` of a file."
     try:
@@ -138,7 +138,7 @@ def parse(path: Path, text: str, line: int = 1) -> Any:
 
 def records_in(document: Any) -> list[Any]:
     "The records of a JSON document."
-    if not isinstance(document, dict):
+    if not (document and isinstance(document, dict)):
         return document if isinstance(document, list) else []
     parts = list(document.values())
     lists = [part for part in parts if isinstance(part, list) and part]
@@ -149,12 +149,12 @@ def records_in(document: Any) -> list[Any]:
         return [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)]
     return [document]
 
-# %% ../../nbs/text/11_files.ipynb #cb9d4627
+# %% ../../nbs/text/11_files.ipynb #dedd554b
 def read_records(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
     "The numbered records of a JSON or JSON-lines file."
     lines = ((at, line) for at, line in enumerate(read_lines(path, encoding), 1) if line.strip())
     top = list(islice(lines, 2))
-    if len(top) == 2 and top[0][1].rstrip().endswith(("}", '"')) and top[0][1].lstrip()[0] != "[":
+    if len(top) == 2 and top[0][1].strip()[0] + top[0][1].strip()[-1] in ("{}", "[]", '""'):
         yield from ((at, parse(path, line, at)) for at, line in chain(top, lines))
     elif top:
         yield from enumerate(records_in(parse(path, "".join(read_lines(path, encoding)))), 1)

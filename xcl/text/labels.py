@@ -154,7 +154,7 @@ def announce(table: Table, layout: Layout, options: Options) -> None:
     if options.stars is None and not layout.stars and {1, 5} <= values <= {1, 2, 3, 4, 5}:
         notice(f"The numbers in column {label!r} are taken for classes; see stars= (--stars).")
 
-# %% ../../nbs/text/12_labels.ipynb #d56cd97d
+# %% ../../nbs/text/12_labels.ipynb #ce02dd2b
 TOO_LONG = "too many words"
 
 
@@ -167,7 +167,7 @@ class Example(NamedTuple):
     split: str
     dropped: str  # why the row is of no use; empty if it is
 
-
+# %% ../../nbs/text/12_labels.ipynb #2093eb0a
 def examples(table: Table, layout: Layout, max_words: int | None = None) -> Iterator[Example]:
     "The rows of a table, in order."
     labels, tasks = table.declared(layout.label), table.declared(layout.task)

@@ -247,12 +247,12 @@ def own_name(source: Any) -> str:
     path = Path(source)
     return path.resolve().name if os.path.isdir(path) else name_and_format(path)[0]
 
-# %% ../../nbs/text/13_sources.ipynb #26c7863f
+# %% ../../nbs/text/13_sources.ipynb #bec59e59
 def existing(source: str | os.PathLike[str]) -> Path:
     "The path of a file or folder that is there."
     path = Path(os.path.expanduser(source))
     if not (source and os.path.exists(path)):
-        raise InputError(f"{str(source)[:200]!r} does not exist; check the path.")
+        raise InputError(f"There is no file or folder {str(source)[:200]!r}; check the path.")
     if not (path.is_file() or path.is_dir()):
         raise InputError(f"{path} can be read only once, like a pipe; save it as a file.")
     return path

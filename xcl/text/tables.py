@@ -6,7 +6,7 @@
 __all__ = ['NESTED', 'HEAD', 'Row', 'TEXTS', 'RATINGS', 'LABELS', 'NOT_LABELS', 'cell', 'key', 'number', 'NoColumn', 'Table',
            'words', 'plain', 'find_header', 'from_grid', 'named', 'only', 'text_column', 'label_column']
 
-# %% ../../nbs/text/10_tables.ipynb #662d016a
+# %% ../../nbs/text/10_tables.ipynb #6859275f
 import re
 import unicodedata
 from collections import Counter
@@ -16,10 +16,12 @@ from itertools import chain, islice
 from statistics import mode
 from typing import Any
 
+import numpy as np
+
 from ..core.errors import InputError, listing
 
-# %% ../../nbs/text/10_tables.ipynb #0b7e06f3
-NESTED = (list, tuple, dict)
+# %% ../../nbs/text/10_tables.ipynb #287037f0
+NESTED = (list, tuple, dict, np.ndarray)
 
 
 def cell(value: Any) -> str:
