@@ -9,3 +9,6 @@ from .core.tasks import Stream as Stream
 from .core.tasks import Task as Task
 
 __version__: str
+from .api.loading import load as load
+from .api.loading import results as results
+from .show.report import write_report as write_report

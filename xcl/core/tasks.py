@@ -69,7 +69,7 @@ class Split:
         "Up to `count` examples, drawn without replacement."
         return self.take(rng.permutation(len(self))[:count])
 
-# %% ../../nbs/core/01_tasks.ipynb #ef0d0943
+# %% ../../nbs/core/01_tasks.ipynb #6c9fb203
 @dataclass(eq=False)
 class Task:
     "One stage of a stream. Without `classes`, the labels are named '0', '1', ..."
@@ -96,7 +96,7 @@ class Task:
 
     def fingerprint(self) -> str:
         "A hash of the task's inputs and of their labels' names."
-        names = [str(name) for name in self.classes]
+        names = [str(name).casefold() for name in self.classes]
         return digest(
             *(digest(_plain(s.inputs), [names[i] for i in s.labels]) for s in self.splits)
         )
@@ -105,7 +105,7 @@ class Task:
 def _plain(inputs: Any) -> Any:
     return np.asarray(inputs) if getattr(inputs, "ndim", 1) > 1 else list(inputs)
 
-# %% ../../nbs/core/01_tasks.ipynb #898453de
+# %% ../../nbs/core/01_tasks.ipynb #9274e707
 def hold_out(
     labels: ArrayLike, rng: np.random.Generator, share: float = 0.1, most: int = 2000
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -137,7 +137,7 @@ def make_task(
     "A task whose missing splits are cut from `train`."
     rng, share = rng_for(seed, "split", name), 0.1
     # Classes are ranked by name, so that their indices do not affect the cut.
-    by_name = np.argsort(np.argsort([str(label) for label in classes]))
+    by_name = np.argsort(np.argsort([str(label).casefold() for label in classes]))
     if not test:
         train, test = map(train.take, hold_out(by_name[train.labels], rng, share))
         share = 1 / 9  # of the remaining nine tenths

@@ -10,3 +10,5 @@ from .metrics import faithfulness as faithfulness
 from .metrics import stability as stability
 from .student import Student as Student
 from .teachers import Teacher as Teacher
+from .drift import compare as compare
+from .drift import summarize as summarize

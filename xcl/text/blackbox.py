@@ -21,7 +21,7 @@ from ..core.device import Device, pick_device
 from ..core.errors import InputError, check_choice, check_count, listing, notice
 from .words import Span, as_texts, remove_words, word_spans
 
-# %% ../../nbs/text/16_blackbox.ipynb #b03288b7
+# %% ../../nbs/text/16_blackbox.ipynb #36df9646
 Floats = NDArray[np.float64]
 Masks = NDArray[np.bool_]
 
@@ -29,7 +29,7 @@ Masks = NDArray[np.bool_]
 def log_odds(logits: Floats, classes: Sequence[int]) -> Floats:
     "From logits (..., all classes) to the log-odds (..., len(classes)) of `classes`."
     rivals = [np.logaddexp.reduce(np.delete(logits, c, axis=-1), axis=-1) for c in classes]
-    return logits[..., classes] - np.stack(rivals, axis=-1)
+    return np.asarray(logits[..., classes] - np.stack(rivals, axis=-1))
 
 # %% ../../nbs/text/16_blackbox.ipynb #f32dcd4c
 @dataclass(eq=False)
@@ -46,7 +46,7 @@ class Reading:
         "The predicted class, and the runners-up."
         return [int(c) for c in np.argsort(-self.logits, kind="stable")[:count]]
 
-# %% ../../nbs/text/16_blackbox.ipynb #eaedb584
+# %% ../../nbs/text/16_blackbox.ipynb #00ebc51f
 class BlackBox(ABC):
     "A text classifier. `mask_token` is what may stand in for a removed word."
 
@@ -73,7 +73,7 @@ class BlackBox(ABC):
 
     def predict(self, texts: str | Iterable[str]) -> NDArray[Any]:
         "The likeliest class of each text, by name."
-        return np.array(self.classes)[self.logits(as_texts(texts)).argmax(axis=1)]
+        return np.asarray(np.take(self.classes, self.logits(as_texts(texts)).argmax(axis=1)))
 
     def index_of(self, label: Any) -> int:
         "The position of a class, whatever the letter case of its name."
@@ -95,7 +95,7 @@ class BlackBox(ABC):
     def perturb(
         self, jobs: Sequence[tuple[Reading, Masks, Sequence[int]]], removal: str = "delete"
     ) -> list[Floats]:
-        "For each (reading, masks, classes), the log-odds under the masks: len(masks) × len(classes)."
+        "For each (reading, masks, classes), the log-odds under each mask: masks × classes."
         filler, distinct = self.filler(removal), [_distinct(masks) for _, masks, _ in jobs]
         texts = (
             text
@@ -154,7 +154,7 @@ def as_classes(classes: Iterable[Any]) -> list[Any]:
         raise InputError(f"classes= must list two or more different names, not {classes!r:.80}.")
     return names
 
-# %% ../../nbs/text/16_blackbox.ipynb #361303ae
+# %% ../../nbs/text/16_blackbox.ipynb #588e39aa
 class FunctionClassifier(BlackBox):
     "A black box that is only a function. Made by `Classifier.from_function`."
 
@@ -196,7 +196,7 @@ class FunctionClassifier(BlackBox):
                 "The function's rows are not probabilities that sum to 1; "
                 "if they are logits, pass output='logits'."
             )
-        return np.log(values.clip(1e-12))
+        return np.asarray(np.log(values.clip(1e-12)))
 
 
 def _numbers(answer: Any) -> Floats:

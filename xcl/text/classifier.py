@@ -70,7 +70,7 @@ def overlap(spans: list[Span], offsets: list[Span]) -> torch.Tensor:
     shared = np.minimum(words[:, 1:], tokens[:, 1]) - np.maximum(words[:, :1], tokens[:, 0])
     return torch.from_numpy(shared.clip(0).astype(np.float32))
 
-# %% ../../nbs/text/19_classifier.ipynb #7a967f8d
+# %% ../../nbs/text/19_classifier.ipynb #2d992afd
 DEPTHS = 4
 
 
@@ -117,13 +117,15 @@ class Transformer(BlackBox):
         return np.concatenate([np.empty((0, len(self.classes))), *parts])
 
     def read(self, texts: list[str], states: bool = False) -> list[Reading]:
-        windows = self.windows(texts) if texts else []
+        if not texts:
+            return []
+        windows = self.windows(texts)
         readings = [Reading(t, s, len(s), np.empty(0)) for t in texts for s in [word_spans(t)]]
         for window in windows:
             if self.long == "truncate" and len(window.ids) == self.max_length:
                 reading, last = readings[window.owner], max(end for _, end in window.offsets)
                 reading.size = sum(start < last for start, _ in reading.spans)
-        logits = self._run(windows, readings if states else None) if texts else []
+        logits = self._run(windows, readings if states else None)
         for reading, row in zip(readings, logits, strict=True):
             reading.logits = row
         return readings
@@ -154,7 +156,7 @@ def _pool_words(output: Any, batch: list[Window], readings: list[Reading]) -> No
         words = shares / shares.sum(1, keepdim=True).clamp(min=1) @ states[: len(window.ids)]
         reading.states = words if reading.states is None else reading.states + words
 
-# %% ../../nbs/text/19_classifier.ipynb #06950582
+# %% ../../nbs/text/19_classifier.ipynb #ed9883b6
 class Classifier(Transformer):
     "A Hugging Face sequence classifier with its tokenizer. The model is used in place, not copied."
 
@@ -200,7 +202,7 @@ class Classifier(Transformer):
         model, tokenizer, trained = load_pretrained(name, dtype=dtype)
         if not (trained or untrained):
             raise InputError(
-                f"{str(name)!r} has no trained classification head, so there is nothing to explain; "
+                f"{str(name)!r} has no trained classification head, so nothing to explain; "
                 "choose a fine-tuned model, or train this one with LLE."
             )
         classifier = cls(model, tokenizer, **options)
@@ -208,7 +210,7 @@ class Classifier(Transformer):
         return classifier
 
     def fingerprint(self) -> str:
-        # A few values of every tensor: any training moves them, and it is quick enough for each call.
+        # A few values of every tensor: any training moves them, and it is quick to check.
         flat = [weight.detach().reshape(-1) for weight in self.model.parameters()]
         return digest(torch.cat([w[:: len(w) // 4 + 1] for w in flat]).float().cpu().numpy())
 

@@ -20,7 +20,7 @@ from ..core.errors import InputError, listing, notice
 from .blackbox import BlackBox, Floats, Reading, chunks, find_class
 from .words import Span, as_texts
 
-# %% ../../nbs/text/17_explanation.ipynb #89c8c3c9
+# %% ../../nbs/text/17_explanation.ipynb #8bf532f9
 @dataclass(eq=False, repr=False)
 class Explanation:
     "Why a classifier gives `text` the class `label`. `text[start:end]` is a span's word."
@@ -33,6 +33,7 @@ class Explanation:
     probability: float
     unread: int = 0  # the last words, beyond the model's window; they score 0
     others: dict[Any, tuple[float, Floats]] = field(default_factory=dict)  # probability, scores
+    predicted: bool = False  # the scores are a student's, not measured on this text
 
     def __post_init__(self) -> None:
         self.scores = np.asarray(self.scores, dtype=float)
@@ -66,7 +67,8 @@ class Explanation:
     def to_dict(self) -> dict[str, Any]:
         "Plain values, ready for JSON. `unread` is there only if some words were."
         plain = {**vars(self), "scores": self.scores.tolist(), "spans": list(map(list, self.spans))}
-        return {k: v for k, v in plain.items() if k != "others" and (k != "unread" or v)}
+        left_out = ["others", "predicted"] + ([] if self.unread else ["unread"])
+        return {key: value for key, value in plain.items() if key not in left_out}
 
     def __repr__(self) -> str:
         top = ", ".join(f"{word!r} {score:+.2f}" for word, score in self.top(3))
@@ -123,7 +125,7 @@ class Explainer(Protocol):
 
     def explain(self, texts: list[str]) -> list[Explanation]: ...
 
-# %% ../../nbs/text/17_explanation.ipynb #96ca4b10
+# %% ../../nbs/text/17_explanation.ipynb #43d177d7
 MAX_WORDS = 5000
 
 
@@ -131,6 +133,7 @@ class WordScorer(ABC):
     "The frame of an explainer: subclasses say how words are scored."
 
     chunk_size = 256  # texts in hand at once
+    predicts_scores = False
 
     def __init__(self, classifier: BlackBox) -> None:
         if not isinstance(classifier, BlackBox):
@@ -152,7 +155,7 @@ class WordScorer(ABC):
     @overload
     def explain(self, texts: Iterable[str], label: Any = None) -> list[Explanation]: ...
     def explain(self, texts: str | Iterable[str], label: Any = None) -> Any:
-        "Explain a text, or each of many, for the predicted class or for `label` (one, or one a text)."
+        "Explain one text or many, for the predicted class or for `label` (one, or one a text)."
         batch = as_texts(texts)
         wanted = iter(self._wanted(label, len(batch)))
         done: list[Explanation] = []
@@ -184,7 +187,15 @@ class WordScorer(ABC):
         probability, first = kept.pop(label)
         words = [reading.text[start:end] for start, end in reading.spans]
         return Explanation(
-            reading.text, words, reading.spans, first, label, probability, unread, kept
+            reading.text,
+            words,
+            reading.spans,
+            first,
+            label,
+            probability,
+            unread,
+            kept,
+            self.predicts_scores,
         )
 
 

@@ -43,7 +43,7 @@ def ridge(masks: Masks, values: Floats, weights: Floats, alpha: float = 1.0) -> 
         moment += centred.T * weights[rows] @ values[rows]
     return np.asarray(np.linalg.solve(gram, moment), dtype=float)
 
-# %% ../../nbs/text/21_lime.ipynb #426afe13
+# %% ../../nbs/text/21_lime.ipynb #264070a4
 class Lime(WordScorer):
     "LIME for text. It costs up to `samples` model calls a text."
 
@@ -59,7 +59,7 @@ class Lime(WordScorer):
     def score(self, readings: list[Reading], classes: list[list[int]]) -> list[Floats]:
         if any(reading.size > self.samples for reading in readings):
             notice(
-                f"Some texts have more words than LIME has samples ({self.samples}); raise samples=."
+                f"Some texts have more words than LIME's {self.samples} samples; raise samples=."
             )
         masks = [lime_masks(r.size, self.samples, rng_for(self.seed, r.text)) for r in readings]
         jobs = list(zip(readings, masks, classes, strict=True))

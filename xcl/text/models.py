@@ -20,7 +20,7 @@ from transformers.utils import logging
 
 from ..core.errors import InputError, first_line
 
-# %% ../../nbs/text/18_models.ipynb #625d2d32
+# %% ../../nbs/text/18_models.ipynb #4342e061
 SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -40,8 +40,8 @@ def load_pretrained(
             )
     except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
         raise InputError(
-            f"The model {str(name)!r} could not be loaded ({first_line(error)[:160]}). Check its name "
-            "on huggingface.co and the connection, or give a folder written by save_pretrained."
+            f"The model {str(name)!r} could not be loaded ({first_line(error)[:160]}). "
+            "Check its name and the connection, or give a folder written by save_pretrained."
         ) from error
     return model, tokenizer, not report["missing_keys"]
 

@@ -52,7 +52,7 @@ class StudentSettings(Settings):
     student_replay: int | None = setting(None, "replayed texts in a batch")
     optimizer: str = setting("adamw", "the student's optimizer", ["adamw", "sgd"])
 
-# %% ../../nbs/text/27_student.ipynb #aca0969f
+# %% ../../nbs/text/27_student.ipynb #fa5cccdd
 class Pupil(WordScorer):
     "The explaining half of `Student`."
 
@@ -61,6 +61,7 @@ class Pupil(WordScorer):
     network: Head | Tagger | None = None
     encoder: Classifier | None = None
     learned_from = ""  # the black box's fingerprint
+    predicts_scores = True
 
     def read(self, texts: list[str]) -> list[Reading]:
         if self.settings.network == "tagger":
@@ -68,7 +69,7 @@ class Pupil(WordScorer):
         if isinstance(self.classifier, Classifier):
             return self.classifier.read(texts, states=True)
         if self.encoder is None:
-            options = {"untrained": True, "long": "windows", "device": self.device}
+            options: dict[str, Any] = {"untrained": True, "long": "windows", "device": self.device}
             with seeded("encoder"):
                 self.encoder = Classifier.from_pretrained(self.settings.encoder, **options)
         readings = check_lengths(self.classifier.read(texts))
@@ -106,7 +107,7 @@ class Pupil(WordScorer):
             return Refined(self, effort, self.settings.removal).explain(texts, label)
         return super().explain(texts, label)
 
-# %% ../../nbs/text/27_student.ipynb #046b34a8
+# %% ../../nbs/text/27_student.ipynb #091924f3
 class Student(Pupil):
     "An explainer that learns from a teacher. `settings` are those of `StudentSettings`."
 
@@ -193,7 +194,7 @@ class Student(Pupil):
         return Head(size, width, layers).to(self.device).eval()
 
     def _network(self, text: str) -> Head | Tagger:
-        "The network to train: a copy of the present one, or a new one if the states' width differs."
+        "The network to train: a copy of the present one, or a new one for states of a new width."
         states = self.read([text])[0].states
         size = 0 if states is None else states.shape[1]
         fits = self.network is not None and self.network.size == size
@@ -278,7 +279,7 @@ class Student(Pupil):
             student.read_encoder(run.state)
         return student
 
-# %% ../../nbs/text/27_student.ipynb #fbacbe2a
+# %% ../../nbs/text/27_student.ipynb #036438f6
 def three_ways(
     texts: list[str], seed: int, most_tested: int
 ) -> tuple[list[str], list[str], list[str]]:
@@ -286,7 +287,7 @@ def three_ways(
     order = sorted(set(texts), key=lambda text: rng_for(seed, "held out", text).random())
     if len(order) < 3:
         raise InputError(
-            f"A student needs at least 3 different texts, and hundreds to be good; got {len(order)}."
+            f"A student needs 3 or more different texts (better, hundreds), not {len(order)}."
         )
     tenth = max(1, len(order) // 10)
     test = min(tenth, most_tested)

@@ -49,7 +49,10 @@ def remove_words(
             kept = (pieces[i] if on else gaps[i] + filler for i, on in enumerate(keep))
         yield "".join(kept).strip()
 
-# %% ../../nbs/text/15_words.ipynb #07ef80cf
+# %% ../../nbs/text/15_words.ipynb #9cce8ab6
+_BROKEN = regex.compile(r"\p{Surrogate}").search
+
+
 def as_texts(texts: str | Iterable[str]) -> list[str]:
     "One text or many, as a checked list."
     if not isinstance(texts, Iterable) or isinstance(texts, bytes) or hasattr(texts, "columns"):
@@ -60,4 +63,6 @@ def as_texts(texts: str | Iterable[str]) -> list[str]:
             raise InputError(
                 f"Text {position} is {item!r:.40}, not a string; drop it or fill it in."
             )
+        if _BROKEN(item):
+            raise InputError(f"Text {position} holds undecoded bytes; read it with its encoding.")
     return [str(item) for item in items]

@@ -1,0 +1,133 @@
+"""The command line, as a user meets it."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import xcl
+from xcl.cli import main
+from xcl.core.runs import writing
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments):
+        code = main([str(argument) for argument in arguments])
+        return code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def learn(run, reviews, model_folder, quick, tmp_path):
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in quick.items()]
+
+    def learn(*more, source=reviews):
+        out = tmp_path / "run"
+        return run("learn", "text", source, "--out", out, "--model", model_folder, *flags, *more)
+
+    return learn
+
+
+def test_learn_then_explain(learn, run, tmp_path):
+    code, out, progress = learn()
+    assert code == 0 and "faithfulness" in out and "step 2, week10" in progress
+    results = pd.read_csv(tmp_path / "run/results.csv")
+    assert list(results) == ["seed", "step", "task", "method", "metric", "value", "stderr", "n"]
+    assert results.task.unique().tolist() == ["week2", "week10"]
+
+    (tmp_path / "new.txt").write_text("It broke.\n\n\x1b[2Jgone\n")
+    code, out, _ = run(
+        "explain", tmp_path / "run", "Good!", "--file", tmp_path / "new.txt", "--json"
+    )
+    found = [json.loads(line) for line in out.splitlines()]
+    assert [e["text"] for e in found] == ["Good!", "It broke.", "\x1b[2Jgone"]
+    assert found[0]["scores"] == pytest.approx(
+        xcl.load(tmp_path / "run").explain("Good!").scores, abs=1e-4
+    )
+    assert "\x1b" not in run("explain", tmp_path / "run", "\x1b[2Jgone", "--effort", 4)[1]
+    assert "100.0 ± 0.0 %" in run("evaluate", tmp_path / "run", "--lime", 20, "--texts", 4)[1]
+
+
+def test_a_new_file_is_learned_last_even_if_it_sorts_first(learn, reviews, tmp_path):
+    learn()
+    before = pd.read_csv(tmp_path / "run/results.csv")
+    table = pd.read_csv(reviews / "week2.csv").replace(
+        {"negative": "Angry", "positive": "Positive"}
+    )
+    table.to_csv(reviews / "week1.csv", index=False)
+    code, _, progress = learn()
+    assert code == 0 and "step 3, week1" in progress and "step 2" not in progress
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "run/results.csv")[: len(before)], before)
+    assert xcl.load(tmp_path / "run").classifier.classes == ["negative", "Positive", "Angry"]
+
+
+def test_a_rerun_rebuilds_what_is_derived(learn, tmp_path):
+    learn()
+    results = (tmp_path / "run/results.csv").read_text()
+    (tmp_path / "run/results.csv").unlink()
+    (tmp_path / "run/report.html").unlink()
+    assert "learned already" in learn()[2]
+    assert (tmp_path / "run/results.csv").read_text() == results
+    assert (tmp_path / "run/report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--text", "body"], "'body'"),
+        (["--model", "/no/such/model"], "/no/such/model"),
+        (["--device", "tpu9"], "tpu9"),
+        (["--epochs", "0"], "epochs=0"),
+        (["--teacher", "shap"], "shap"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_no_folder(flags, cause, learn, tmp_path):
+    code, out, error = learn(*flags)
+    assert (code, out, len(error.splitlines())) == (2, "", 1) and cause in error
+    assert not (tmp_path / "run").exists()
+
+
+def test_missing_or_one_sided_data_gets_one_line(learn, reviews, tmp_path):
+    pd.read_csv(reviews / "week2.csv").assign(label="positive").to_csv(tmp_path / "one.csv")
+    for source, cause in [("absent.csv", "absent.csv"), (tmp_path / "one.csv", "one class")]:
+        code, _, error = learn(source=source)
+        assert (code, len(error.splitlines())) == (2, 1) and cause in error
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "difference"),
+    [
+        (["--seed", "1"], "seed was 0 and is now 1"),
+        (["--limit", "20"], "limit was None and is now 20"),
+    ],
+)
+def test_other_settings_are_refused_by_name(flags, difference, learn, tmp_path):
+    learn()
+    before = (tmp_path / "run/run.json").read_text()
+    code, _, error = learn(*flags)
+    assert code == 2 and difference in error
+    assert (tmp_path / "run/run.json").read_text() == before
+
+
+def test_a_foreign_or_busy_folder_is_left_alone(learn, reviews, tmp_path):
+    shutil.copytree(reviews, tmp_path / "run")
+    assert "is not a run" in learn()[2]
+    assert sorted(p.name for p in (tmp_path / "run").iterdir()) == ["week10.csv", "week2.csv"]
+    shutil.rmtree(tmp_path / "run")
+    with writing(tmp_path / "run", "lle"):
+        code, _, error = learn()
+    assert code == 2 and "Another process" in error
+
+
+def test_help_and_import_load_nothing_heavy():
+    script = (
+        "import sys, xcl.cli, xcl.text; xcl.cli.make_parser().format_help(); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"torch", "numpy", "pandas", "transformers"} & set(loaded)

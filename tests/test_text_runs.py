@@ -1,0 +1,164 @@
+"""Steps, saving and resuming of the text half."""
+
+import json
+
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import xcl
+from xcl.text import LLE, Classifier, Lime, Student
+
+pytestmark = pytest.mark.filterwarnings("ignore::xcl.Notice")
+
+
+def results(lle):
+    return lle.history.query("metric != 'seconds'").reset_index(drop=True)
+
+
+def learn(lle, tasks):
+    for task in tasks:
+        lle.learn(task)
+    return lle
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"replay": "old"},
+        {"teacher": "lrp"},
+        {"teacher": "lime-package"},
+        {"preset": "paper", "layers": 1},
+    ],
+    ids=str,
+)
+def test_a_resumed_run_equals_an_unbroken_one(options, model_folder, stream, quick, tmp_path):
+    unbroken = learn(LLE(model_folder, **quick, **options), stream)
+    learn(LLE(model_folder, **quick, **options), stream[:1]).save(tmp_path)
+    torch.manual_seed(123)  # the caller's random state is not the run's
+    resumed = learn(xcl.load(tmp_path), stream)
+    pd.testing.assert_frame_equal(results(resumed), results(unbroken), check_exact=True)
+    assert resumed.explain("a good case").to_dict() == unbroken.explain("a good case").to_dict()
+
+
+def test_replay_changes_the_student_and_not_the_black_box(model_folder, stream, quick):
+    runs = [learn(LLE(model_folder, replay=r, **quick), stream) for r in ("fresh", "old", "none")]
+    assert len({lle.classifier.fingerprint() for lle in runs}) == 1
+    assert len({tuple(lle.explain("a good case").scores) for lle in runs}) == 3
+
+
+@pytest.mark.parametrize(("replay", "again"), [("fresh", [0, 8, 10]), ("old", [0, 0, 0])])
+def test_the_teacher_sees_the_memory_again_up_to_a_cap(replay, again, model_folder, stream, quick):
+    asked = []
+
+    class Counting(Lime):
+        def explain(self, texts):
+            asked.extend(texts)
+            return super().explain(texts)
+
+    lle = LLE(model_folder, lambda clf: Counting(clf, 4), replay, replayed=10, **quick)
+    for task, expected in zip(stream, again, strict=True):
+        asked.clear()
+        lle.learn(task)
+        assert len(asked) == len(task.train) + len(task.val) + expected
+
+
+def with_spam(task):
+    splits = [xcl.Split(s.inputs, s.labels * 2) for s in task.splits]
+    return xcl.Task("with spam", *splits, ["A spam", "unused", "Positive"])
+
+
+def test_an_interrupted_step_leaves_no_trace(clf, stream, quick, monkeypatch):
+    lle = LLE(clf, **quick).learn(stream[0])
+    before = lle.explain("a good case").to_dict(), clf.fingerprint(), list(lle.memory.inputs)
+
+    def interrupt(self):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(LLE, "_measure", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        lle.learn(with_spam(stream[1]))
+    assert (lle.explain("a good case").to_dict(), clf.fingerprint(), lle.memory.inputs) == before
+    assert len(lle.steps) == 1 and clf.classes == ["negative", "positive"]
+
+
+def test_a_new_class_is_appended_and_survives_saving(clf, stream, quick, tmp_path):
+    learn(LLE(clf, replay="old", **quick), [stream[0], with_spam(stream[1])]).save(tmp_path)
+    lle = xcl.load(tmp_path).learn(stream[2])
+    assert lle.classifier.classes == ["negative", "positive", "A spam"]
+    assert lle.explain("a good case", label="a spam").label == "A spam"
+
+
+def test_observe_follows_a_model_of_another_shape_and_class_order(clf, tiny, stream, quick):
+    texts, labels = stream[0].train.inputs, [stream.classes[i] for i in stream[0].train.labels]
+    other = Classifier.from_pretrained(
+        tiny("roberta", hidden_size=24), classes=["POSITIVE", "NEGATIVE"]
+    )
+    lle = LLE(clf, **quick).observe(clf, texts, labels, "v1").observe(other, texts, name="v2")
+    truth = dict(zip(texts, labels, strict=True))
+    held_out = lle.steps[0].test.inputs
+    right = [
+        str(p).lower() == truth[t] for t, p in zip(held_out, other.predict(held_out), strict=True)
+    ]
+    accuracy = lle.evaluate().query("metric == 'accuracy'")
+    assert accuracy.task.tolist() == ["v1"]
+    assert accuracy.value.item() == pytest.approx(sum(right) / len(right))
+
+
+def test_an_own_teacher_must_be_handed_back_to_go_on(clf, stream, quick, tmp_path):
+    def teacher(clf):
+        return Lime(clf, 4)
+
+    LLE(clf, teacher, **quick).learn(stream[0]).save(tmp_path)
+    assert xcl.load(tmp_path).explain("a good case").words == ["a", "good", "case"]
+    with pytest.raises(xcl.InputError, match="teacher="):
+        xcl.load(tmp_path).learn(stream[1])
+    assert len(xcl.load(tmp_path, teacher=teacher).learn(stream[1]).steps) == 2
+
+
+def cut(file):
+    file.write_bytes(file.read_bytes()[:-9])
+
+
+def spoil(file):
+    save_file({name: w * torch.nan for name, w in load_file(file).items()}, file.with_name("new"))
+    file.with_name("new").replace(file)
+
+
+def link_out(file):
+    file.symlink_to(file.rename(file.parents[3] / "elsewhere"))
+
+
+def name_a_kernel(file):
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"attn_implementation": "some/repo"}))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "damage"),
+    [
+        ("run.json", cut),
+        ("steps/*/step.json", cut),
+        ("state-*/state.safetensors", cut),
+        ("state-*/state.safetensors", spoil),
+        ("state-*/classifier/model.safetensors", cut),
+        ("state-*/classifier/model.safetensors", spoil),
+        ("state-*/classifier/tokenizer.json", cut),
+        ("state-*/classifier/config.json", link_out),
+        ("state-*/classifier/config.json", name_a_kernel),
+    ],
+)
+def test_a_damaged_folder_gets_one_line(pattern, damage, clf, stream, quick, tmp_path):
+    LLE(clf, **quick).learn(stream[0]).save(tmp_path / "run")
+    damage(next((tmp_path / "run").glob(pattern)))
+    with pytest.raises(xcl.InputError) as error:
+        xcl.load(tmp_path / "run")
+    assert "\n" not in str(error.value)
+
+
+def test_a_student_is_not_saved_over_a_run(clf, stream, quick, tmp_path):
+    LLE(clf, **quick).learn(stream[0]).save(tmp_path)
+    with pytest.raises(xcl.InputError, match="holds a saved lle"):
+        Student(clf).save(tmp_path)
+    assert len(xcl.load(tmp_path).steps) == 1
