@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['Parser', 'make_parser', 'main']
 
-# %% ../nbs/90_cli.ipynb #86e99658
+# %% ../nbs/90_cli.ipynb #718ca3e4
 import argparse
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import fields
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
@@ -67,7 +68,7 @@ def _add_settings(command: Parser, settings: Any) -> None:
             help=item.metadata["about"] + default,
         )
 
-# %% ../nbs/90_cli.ipynb #526dbada
+# %% ../nbs/90_cli.ipynb #5d81193c
 def make_parser(with_settings: bool = False) -> Parser:
     "All commands. The flags for `LLESettings` need torch, so they are added only on request."
     parser = Parser(prog="xcl", description="Explainable continual learning.")
@@ -103,6 +104,22 @@ def make_parser(with_settings: bool = False) -> Parser:
 
         _add_settings(text, LLESettings)
 
+    vision = command(
+        halves, "vision", "learn_vision", "train an image classifier, and map its evidence"
+    )
+    add = vision.add_argument
+    add("source", help="a folder of images, a benchmark such as split-mnist, or 'sample'")
+    _add_output(vision)
+    add("--learner", choices=["vcl", "ewc", "replay", "finetune", "joint"])
+    add("--attention", choices=["saliency", "circles", "flat", "shuffled", "none"])
+    add("--scenario", choices=["task", "domain", "class"], help="what is known at test time")
+    add("--coreset", type=int, metavar="N", help="images kept of each task; 200 by default")
+    add("--epochs", type=int, metavar="N")
+    add("--classes-per-task", type=int, metavar="N")
+    add("--size", type=int, metavar="N", help="resize the images to N×N")
+    add("--limit", type=int, metavar="N", help="use a random N images of each task")
+    add("--seed", type=int, metavar="S", help="0 by default")
+
     explain = command(commands, "explain", "explain", "explain texts or images with a run")
     explain.add_argument("run", type=Path)
     explain.add_argument("inputs", nargs="*", metavar="TEXT|IMAGE")
@@ -115,6 +132,20 @@ def make_parser(with_settings: bool = False) -> Parser:
     explain.add_argument(
         "--json", dest="as_json", action="store_true", help="one JSON object a line"
     )
+
+    explain.add_argument("--task", help="the images' task: its name, or its number from 0")
+    explain.add_argument(
+        "--out", type=Path, metavar="DIR", help="where pictures go; here by default"
+    )
+
+    compare = command(commands, "compare", "compare_models", "show how two models' reasons differ")
+    compare.add_argument(
+        "before", metavar="MODEL_A", help="a Hugging Face name or folder, or a run"
+    )
+    compare.add_argument("after", metavar="MODEL_B")
+    compare.add_argument("--file", metavar="F", required=True, help="the texts to compare them on")
+    _add_text_column(compare)
+    compare.add_argument("--out", type=Path, metavar="DIR", required=True)
 
     inspect = command(
         commands, "inspect", "inspect", "show what would be read from a source", False
@@ -136,7 +167,7 @@ def make_parser(with_settings: bool = False) -> Parser:
     )
     return parser
 
-# %% ../nbs/90_cli.ipynb #5557e229
+# %% ../nbs/90_cli.ipynb #b06ac2a9
 def main(argv: Sequence[str] | None = None) -> int:
     "Run one `xcl` command, and return its exit code."
     argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
@@ -170,6 +201,5 @@ def _dispatch(action: str, rows: bool = False, **options: Any) -> None:
         found = inspect(**options)
         sys.stdout.writelines(f"{line}\n" for line in (found.rows() if rows else [found]))
     else:
-        from xcl.api import commands
-
-        getattr(commands, action)(**options)
+        module = {"compare_models": "api.versions", "reproduce": "experiments.reproduce"}
+        getattr(import_module(f"xcl.{module.get(action, 'api.commands')}"), action)(**options)

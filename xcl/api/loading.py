@@ -18,16 +18,19 @@ from ..core.device import Device
 from ..core.errors import InputError, check_choice, listing
 from ..core.runs import Run
 
-# %% ../../nbs/api/60_load.ipynb #83edb787
+# %% ../../nbs/api/60_load.ipynb #8490c38d
 _KINDS: dict[str, Callable[[], Any]] = {
     "lle": lambda: xcl.text.LLE,
     "student": lambda: xcl.text.Student,
+    "icl": lambda: xcl.vision.ICL,
 }
 
 
-def load(path: str | Path, device: Device = None, **own_code: Any) -> Any:
+def load(path: str | Path, device: Device = None, step: int | None = None, **own_code: Any) -> Any:
     "The `LLE`, `Student` or `ICL` that was saved at `path`, ready to explain and to learn on."
-    run = Run(path)
+    run = Run(path) if step is None else Run(path).at(step)
+    if run is None:
+        raise InputError(f"{path} holds no weights of step {step}; learn with --keep-all for them.")
     check_choice("kind", run.kind, _KINDS)
     open_run = _KINDS[run.kind]().from_run
     if spare := [name for name in own_code if name not in signature(open_run).parameters]:

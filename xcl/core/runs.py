@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['FORMAT', 'Step', 'Run', 'differences', 'Writer', 'writing']
 
-# %% ../../nbs/core/08_runs.ipynb #78396992
+# %% ../../nbs/core/08_runs.ipynb #edbc0db7
 import json
 import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -55,7 +56,7 @@ class Step:
         scores = [Score(**score) for score in tree["scores"]]
         return cls(**{**tree, "test": Split(**tree["test"]), "scores": scores})
 
-# %% ../../nbs/core/08_runs.ipynb #4f7b2fc1
+# %% ../../nbs/core/08_runs.ipynb #8b99b536
 FORMAT = 1
 _STATE, _STEP = re.compile(r"state-[0-9]+"), re.compile(r"[0-9]{4,}-[0-9a-f]{15}")
 
@@ -83,6 +84,17 @@ class Run:
                 and all(map(_STEP.fullmatch, self.step_folders))
             ):
                 raise ValueError("it names a folder that xcl would not write")
+
+    def at(self, step: int) -> "Run | None":
+        "The run as it was after `step`, if the weights of that step were kept."
+        with reading(self.path / "run.json"):
+            kept = {state["step"]: state["folder"] for state in self.info["states"]}
+            folder = (kept | {len(self.step_folders): self.state.name}).get(step, "")
+        if not _STATE.fullmatch(folder):
+            return None
+        earlier = copy(self)
+        earlier.state, earlier.step_folders = self.path / folder, self.step_folders[:step]
+        return earlier
 
     def steps(self) -> list[Step]:
         "Every finished step."

@@ -49,7 +49,7 @@ class Section:
     pictures: Sequence[Picture] = field(default_factory=list)
     tables: Sequence[Table] = field(default_factory=list)
 
-# %% ../../nbs/show/51_page.ipynb #253d3dea
+# %% ../../nbs/show/51_page.ipynb #60b75a01
 _INKED = ["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"]
 _STYLE: Any = dict.fromkeys(_INKED, "#7d838c") | {"svg.fonttype": "none", "font.size": 9}
 
@@ -72,11 +72,11 @@ def chart(
         return Picture(_address(figure, "svg", "image/svg+xml"), caption)
 
 
-def photo(figure: Figure, caption: str) -> Picture:
+def photo(figure: Figure, caption: str = "") -> Picture:
     "A finished figure of images."
     return Picture(_address(figure, "png", "image/png"), caption, on_white=True)
 
-# %% ../../nbs/show/51_page.ipynb #0bc52df8
+# %% ../../nbs/show/51_page.ipynb #4c37ad71
 _TEMPLATE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -101,7 +101,8 @@ td:not(:last-child) { white-space: nowrap }
 {% for section in sections %}<h2>{{ section.title }}</h2>
 {% for paragraph in section.paragraphs %}<p>{{ paragraph }}</p>{% endfor %}
 <div class="pictures">{% for p in section.pictures %}<figure>
-<img src="{{ p.address }}" alt="{{ p.caption }}"{% if p.on_white %} class="white"{% endif %}>
+<img src="{{ p.address }}" alt="{{ p.caption or section.title }}"
+{% if p.on_white %}class="white"{% endif %}>
 <figcaption>{{ p.caption }}</figcaption></figure>{% endfor %}</div>
 {% for table in section.tables %}<div class="wide"><table>
 {% if table.caption %}<caption>{{ table.caption }}</caption>{% endif %}

@@ -5,19 +5,23 @@
 # %% auto #0
 __all__ = ['last_step_in_words', 'accuracy_section', 'quality_section', 'summary', 'write_report']
 
-# %% ../../nbs/show/54_report.ipynb #cb6f30c7
+# %% ../../nbs/show/54_report.ipynb #35be7860
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from ..core.errors import InputError
 from ..core.runs import Run, Step
-from ..core.scores import over_tasks, score_table
+from ..core.scores import mean_and_error, over_tasks, score_table
 from ..core.storage import reading
-from .page import Section, Table, chart, write_page
+from .page import Section, Table, chart, photo, write_page
 from .plots import plot_accuracy_matrix, plot_metric
-from .text_report import latest_examples, same_text_at_each_step
+from .text_report import text_parts
+from .vision_report import figures
+from ..vision.drift_maps import drift_map, plot_drift_map
+from ..vision.metrics import drift
 
 # %% ../../nbs/show/54_report.ipynb #7a446806
 def last_step_in_words(history: pd.DataFrame) -> list[str]:
@@ -45,11 +49,17 @@ def last_step_in_words(history: pd.DataFrame) -> list[str]:
         words.append("No earlier task is clearly below its best accuracy.")
     return words
 
-# %% ../../nbs/show/54_report.ipynb #507e5402
+# %% ../../nbs/show/54_report.ipynb #984bc89c
 _CAPTIONS = {
     "faithfulness": "Log-odds lost without the top fifth of the words. Higher is better.",
     "faithfulness_negative": "The same without the bottom fifth. Lower is better.",
     "stability": "How far similar texts share their important words. Higher is better.",
+    "fsm": "FSM: few salient pixels, close together, that suffice. Lower is better.",
+    "ssr": "SSR: a small box around the salient pixels that suffices. Lower is better.",
+    "drift_correlation": "Correlation of a map with the one made right after its task.",
+    "drift_iou": "Overlap of their salient pixels.",
+    "drift_fsm": "Change in FSM since then.",
+    "accuracy_own_mask": "Accuracy behind each task's own mask, which gives the task away.",
     "seconds": "Seconds a text, the prediction included. Random words cost only the prediction.",
 }
 
@@ -76,7 +86,7 @@ def quality_section(history: pd.DataFrame) -> Section:
     pictures = [chart(partial(plot_metric, rows, m), _CAPTIONS.get(m, m)) for m in metrics]
     latest = summary(rows)
     table = Table(["latest step", *latest.columns], list(latest.itertuples()))
-    about = "Means over the test examples of all tasks so far, with one standard error."
+    about = "Means over the scored test examples of the tasks so far, with one standard error."
     return Section("Explanation quality", [about], pictures, [table])
 
 
@@ -94,7 +104,7 @@ def summary(history: pd.DataFrame) -> pd.DataFrame:
         .rename_axis(index=None, columns=None)
     )
 
-# %% ../../nbs/show/54_report.ipynb #3610d2c1
+# %% ../../nbs/show/54_report.ipynb #02b9c342
 def write_report(path: str | Path, examples: bool = True) -> Path:
     "Write `report.html` into a run folder, from its stored steps alone."
     run = Run(path)
@@ -102,8 +112,12 @@ def write_report(path: str | Path, examples: bool = True) -> Path:
         raise InputError(f"{path} holds a {run.kind} with no steps, so there is nothing to report.")
     with reading(run.path):
         history = score_table([step.scores for step in steps], run.settings["seed"])
-        news, own = _text_parts(steps, examples)
-    sections = [Section(f"Step {len(steps)}: {steps[-1].name}", last_step_in_words(history) + news)]
+        news, own = (
+            _vision_parts(run, steps, examples)
+            if run.kind == "icl"
+            else text_parts(steps, examples)
+        )
+    sections = [Section(f"What changed at step {len(steps)}", last_step_in_words(history) + news)]
     sections += [accuracy_section(history)] if (history.metric == "accuracy").any() else []
     settings = " · ".join(
         f"{name}={value}" for name, value in run.settings.items() if value is not None
@@ -114,6 +128,20 @@ def write_report(path: str | Path, examples: bool = True) -> Path:
     return write_page(run.path / "report.html", run.path.resolve().name, lead, sections)
 
 
-def _text_parts(steps: list[Step], examples: bool) -> tuple[list[str], list[Section]]:
-    sections = [latest_examples(steps)] if examples else []
-    return [], sections + ([same_text_at_each_step(steps)] if examples and len(steps) > 1 else [])
+def _vision_parts(run: Run, steps: list[Step], examples: bool) -> tuple[list[str], list[Section]]:
+    sections = [
+        Section(title, [caption], [photo(figure)])
+        for title, caption, figure in figures(run, steps, examples)
+    ]
+    earlier = steps[-1].probes["tasks"][:-1]
+    if not earlier:
+        return [], sections
+    then = np.concatenate([steps[now["task"]].probes["tasks"][-1]["maps"] for now in earlier])
+    now = np.concatenate([probe["maps"] for probe in earlier])
+    caption = "Where the evidence on earlier tasks' images has moved since they were learned."
+    picture = chart(partial(plot_drift_map, drift_map(then, now)), caption, (3.6, 2.9))
+    likeness, _, count = mean_and_error(drift(then, now)["correlation"])
+    news = [
+        f"The maps of {count} earlier images correlate by {likeness:.2f} with their first ones."
+    ]
+    return news if count else [], [*sections, Section("Drift map", pictures=[picture])]

@@ -90,7 +90,7 @@ def _borne_out(rows: pd.DataFrame, table: pd.DataFrame, moves: pd.DataFrame, flo
     contrast = held["sum"] / held["size"] - rest[:, 0] / rest[:, 1].clip(1)
     return contrast * np.sign(table.change) > np.maximum(1.65 * held["sem"], floor / 2)
 
-# %% ../../nbs/text/28_drift.ipynb #088aa1f6
+# %% ../../nbs/text/28_drift.ipynb #5c27476f
 @dataclass(repr=False)
 class Drift:
     "How two versions' reasons differ on `count` texts."
@@ -114,7 +114,7 @@ class Drift:
             for r in self.leading(3).itertuples()
         ]
         found = len(self.leading(len(self.words)))
-        words = f"Words whose weight changed: {found}. {'; '.join(moves)}."
+        words = f"{found} word{'s' * (found > 1)} changed weight: {'; '.join(moves)}."
         sentences = [words if moves else "No word's weight clearly changed."]
         sentences.append(f"{len(self.flips)} of {self.count} predictions flipped.")
         if not 0.9 < self.confidence < 1.1:

@@ -14,3 +14,5 @@ from .replay import Replay as Replay
 from .saliency import Saliency as Saliency
 from .saliency import SaliencyMethod as SaliencyMethod
 from .vcl import VCL as VCL
+from .drift_maps import drift_map as drift_map
+from .drift_maps import plot_drift_map as plot_drift_map
