@@ -9,3 +9,11 @@ from .core.tasks import Stream as Stream
 from .core.tasks import Task as Task
 
 __version__: str
+from .api.loading import load as load
+from .api.loading import results as results
+from .show.report import write_report as write_report
+from .api.callback import ExplainCallback as ExplainCallback
+from .api.checks import check_explainer as check_explainer
+from .api.checks import check_learner as check_learner
+from .api.explorer import explore as explore
+from . import show as show

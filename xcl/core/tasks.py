@@ -36,7 +36,7 @@ def rng_for(*parts: Any) -> np.random.Generator:
     "The random generator that belongs to `parts`."
     return np.random.default_rng(int(digest(*parts), 16))
 
-# %% ../../nbs/core/01_tasks.ipynb #367ed105
+# %% ../../nbs/core/01_tasks.ipynb #860da894
 @dataclass(eq=False, repr=False)
 class Split:
     "Labelled examples: a list of texts or an N×C×H×W array, and a class index for each."
@@ -46,10 +46,8 @@ class Split:
 
     def __post_init__(self) -> None:
         labels = np.asarray(self.labels)
-        if labels.size and (labels.ndim != 1 or labels.dtype.kind not in "iub" or labels.min() < 0):
-            raise InputError(
-                f"Labels must be class indices from 0, not {listing(labels.tolist(), 4)}."
-            )
+        if labels.size and (labels.ndim != 1 or labels.dtype.kind not in "iub"):
+            raise InputError(f"Labels must be class indices, not {listing(labels.tolist(), 4)}.")
         if len(labels) != len(self.inputs):
             raise InputError(f"There are {len(self.inputs)} inputs but {len(labels)} labels.")
         self.labels = labels.astype(np.int64)
@@ -71,7 +69,7 @@ class Split:
         "Up to `count` examples, drawn without replacement."
         return self.take(rng.permutation(len(self))[:count])
 
-# %% ../../nbs/core/01_tasks.ipynb #c71ae94c
+# %% ../../nbs/core/01_tasks.ipynb #6c9fb203
 @dataclass(eq=False)
 class Task:
     "One stage of a stream. Without `classes`, the labels are named '0', '1', ..."
@@ -83,6 +81,8 @@ class Task:
     classes: Sequence[Any] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
+        if any((split.labels < 0).any() for split in self.splits):
+            raise InputError(f"Task {self.name!r} has negative labels; number the classes from 0.")
         needed = 1 + max(int(split.labels.max(initial=-1)) for split in self.splits)
         self.classes = list(self.classes) or [str(label) for label in range(needed)]
         if needed > len(self.classes):
@@ -96,7 +96,7 @@ class Task:
 
     def fingerprint(self) -> str:
         "A hash of the task's inputs and of their labels' names."
-        names = [str(name) for name in self.classes]
+        names = [str(name).casefold() for name in self.classes]
         return digest(
             *(digest(_plain(s.inputs), [names[i] for i in s.labels]) for s in self.splits)
         )
@@ -105,7 +105,7 @@ class Task:
 def _plain(inputs: Any) -> Any:
     return np.asarray(inputs) if getattr(inputs, "ndim", 1) > 1 else list(inputs)
 
-# %% ../../nbs/core/01_tasks.ipynb #898453de
+# %% ../../nbs/core/01_tasks.ipynb #9274e707
 def hold_out(
     labels: ArrayLike, rng: np.random.Generator, share: float = 0.1, most: int = 2000
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -137,7 +137,7 @@ def make_task(
     "A task whose missing splits are cut from `train`."
     rng, share = rng_for(seed, "split", name), 0.1
     # Classes are ranked by name, so that their indices do not affect the cut.
-    by_name = np.argsort(np.argsort([str(label) for label in classes]))
+    by_name = np.argsort(np.argsort([str(label).casefold() for label in classes]))
     if not test:
         train, test = map(train.take, hold_out(by_name[train.labels], rng, share))
         share = 1 / 9  # of the remaining nine tenths
