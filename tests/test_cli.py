@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import xcl
 from xcl.cli import main
@@ -131,3 +133,34 @@ def test_help_and_import_load_nothing_heavy():
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"torch", "numpy", "pandas", "transformers"} & set(loaded)
+
+
+def test_learn_and_explain_a_folder_of_pictures(run, tmp_path):
+    rng = np.random.default_rng(0)
+    for row, name in enumerate(["cat", "dog"]):
+        (tmp_path / "pets" / name).mkdir(parents=True)
+        for number in range(20):
+            pixels = rng.integers(40, size=(20, 24, 3), dtype=np.uint8)
+            pixels[10 * row : 10 * row + 10] += 200
+            Image.fromarray(pixels).save(tmp_path / "pets" / name / f"{number}.png")
+    out, dog = tmp_path / "run", tmp_path / "pets/dog/3.png"
+    assert run("learn", "vision", tmp_path / "pets", "--out", out, "--learner", "replay")[0] == 0
+    found = json.loads(run("explain", out, dog, "--json")[1])
+    assert (found["label"], np.shape(found["map"])) == ("dog", (20, 24))
+    assert run("explain", out, dog, "--out", tmp_path / "maps", "--label", "cat")[0] == 0
+    assert Image.open(tmp_path / "maps/3-evidence.png").size > (100, 100)
+    for mistake, cause in [(["--effort", 8], "--effort"), (["--task", 3], "not been learned")]:
+        code, _, error = run("explain", out, dog, *mistake)
+        assert code == 2 and cause in error
+
+
+def test_compare_two_saved_models(run, clf, model_folder, tiny, reviews, tmp_path):
+    clf.model.classifier.weight.data *= -1  # its bias is zero, so every prediction flips
+    clf.save(tmp_path / "opposite")
+    flags = ["--file", reviews / "week2.csv", "--out", tmp_path / "drift"]
+    code, out, _ = run("compare", model_folder, tmp_path / "opposite", *flags)
+    assert code == 0 and "24 of 24 predictions flipped" in out
+    assert len(pd.read_csv(tmp_path / "drift/flips.csv")) == 24
+    assert (tmp_path / "drift/report.html").exists()
+    code, _, error = run("compare", model_folder, tiny(id2label={0: "art", 1: "sport"}), *flags)
+    assert code == 2 and "different classes" in error

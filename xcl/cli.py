@@ -68,7 +68,7 @@ def _add_settings(command: Parser, settings: Any) -> None:
             help=item.metadata["about"] + default,
         )
 
-# %% ../nbs/90_cli.ipynb #5d81193c
+# %% ../nbs/90_cli.ipynb #2e848f45
 def make_parser(with_settings: bool = False) -> Parser:
     "All commands. The flags for `LLESettings` need torch, so they are added only on request."
     parser = Parser(prog="xcl", description="Explainable continual learning.")
@@ -165,6 +165,14 @@ def make_parser(with_settings: bool = False) -> Parser:
     report.add_argument(
         "--no-examples", dest="examples", action="store_false", help="quote no data"
     )
+
+    again = command(commands, "reproduce", "reproduce", "rerun a paper's experiments")
+    again.add_argument("paper", choices=["lle", "icl"])
+    again.add_argument("--out", type=Path, metavar="DIR", required=True, help="repeat it to resume")
+    again.add_argument("--scale", choices=["tiny", "cpu", "paper"], help="paper on a GPU, else cpu")
+    again.add_argument("--seeds", type=int, metavar="N")
+    again.add_argument("--only", action="append", metavar="NAME", help="jobs whose names hold this")
+    again.add_argument("--dry-run", action="store_true", help="list the jobs and their time")
     return parser
 
 # %% ../nbs/90_cli.ipynb #b06ac2a9

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['COLUMNS', 'Score', 'mean_and_error', 'score_table', 'over_tasks', 'accuracy_matrix', 'forgetting', 'holm',
-           'significance']
+           'paired_tests', 'significance']
 
 # %% ../../nbs/core/06_scores.ipynb #b8e001ee
 from collections.abc import Iterable, Mapping, Sequence
@@ -77,7 +77,7 @@ def forgetting(earlier: Iterable[Sequence[Score]], now: Sequence[Score]) -> list
         if score.metric == "accuracy" and score.task in best
     ]
 
-# %% ../../nbs/core/06_scores.ipynb #e58bcc13
+# %% ../../nbs/core/06_scores.ipynb #5c78934a
 def holm(p_values: ArrayLike) -> Any:
     "P-values adjusted so that the chance of any false finding stays below the level."
     raw = np.asarray(p_values, dtype=float)
@@ -86,19 +86,23 @@ def holm(p_values: ArrayLike) -> Any:
     return np.minimum(adjusted, 1)[np.argsort(order)]
 
 
+def paired_tests(differences: Iterable[ArrayLike], alpha: float = 0.05) -> pd.DataFrame:
+    "For each array of differences, whether its mean is other than zero."
+    from scipy import stats
+
+    table = pd.DataFrame(map(mean_and_error, differences), columns=["difference", "stderr", "n"])
+    t = (table.difference / table.stderr).abs().astype(float)
+    p = np.nan_to_num(2 * stats.t.sf(t, table.n.astype(float) - 1), nan=1)  # 0/0: no difference
+    return table.assign(p=p, p_holm=holm(p), significant=holm(p) < alpha)
+
+
 def significance(
     scores: Mapping[str, ArrayLike] | pd.DataFrame, alpha: float = 0.05
 ) -> pd.DataFrame:
     "Paired t-tests between all methods. `scores` has a column of per-example values for each."
-    from scipy import stats
-
     columns = {name: np.asarray(values, dtype=float) for name, values in scores.items()}
     if len(columns) < 2 or len({values.shape for values in columns.values()}) > 1:
         shapes = {name: values.shape for name, values in columns.items()}
         raise InputError(f"Give two or more methods, scored on the same examples; got {shapes}.")
-    pairs = [(a, b, *mean_and_error(columns[a] - columns[b])) for a, b in combinations(columns, 2)]
-    table = pd.DataFrame(pairs, columns=["a", "b", "difference", "stderr", "n"])
-    t = (table.difference / table.stderr).abs()
-    table["p"] = np.nan_to_num(2 * stats.t.sf(t, table.n - 1), nan=1)  # 0/0: no difference at all
-    table["p_holm"] = holm(table.p)
-    return table.assign(significant=table.p_holm < alpha)
+    pairs = pd.DataFrame(combinations(columns, 2), columns=["a", "b"])
+    return pairs.join(paired_tests([columns[a] - columns[b] for a, b in pairs.to_numpy()], alpha))

@@ -36,12 +36,12 @@ def _short(name: object, most: int = 24) -> str:
     text = str(name)
     return for_plot(text if len(text) <= most else text[: most - 1] + "…")
 
-# %% ../../nbs/show/50_plots.ipynb #9175d312
+# %% ../../nbs/show/50_plots.ipynb #153dab03
 def plot_metric(history: pd.DataFrame, metric: str = "accuracy", ax: Axes | None = None) -> Axes:
     "A metric's mean over the tasks so far at each step, ± one standard error, for each method."
     check_choice("metric", metric, history.metric.unique().tolist())
     ax, table = _axes(ax), over_tasks(history[history.metric == metric])
-    styles = zip(cycle(_COLOURS), cycle("os^Dv"))
+    styles = zip(cycle(_COLOURS), cycle("os^DvPX"))
     for method, rows in table.groupby("method", sort=False):
         colour, marker = ("#888888", "x") if method == "random" else next(styles)
         line = "--" if method == "random" else "-"

@@ -60,7 +60,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"taught": 0, "replayed": 0, "scored": 0},
 }
 
-# %% ../../nbs/text/29_lle.ipynb #d3a8829c
+# %% ../../nbs/text/29_lle.ipynb #20f9d9ba
 class Lifelong(Loop):
     "The method. `LLE` adds the ways in and out."
 
@@ -83,6 +83,11 @@ class Lifelong(Loop):
             self._own(s.inputs, [task.classes[i] for i in s.labels])
             for s in (task.train, task.test)
         )
+        self._finetune(train)
+        return self._catch_up(train, as_texts(task.val.inputs), test)
+
+    def _finetune(self, train: Split) -> None:
+        assert isinstance(self.classifier, Classifier)
         names = ("epochs", "lr", "batch_size", "weight_decay", "replay_every", "replay_size")
         finetune(
             self.classifier,
@@ -91,7 +96,6 @@ class Lifelong(Loop):
             self._rng("fine-tune"),
             **{name: getattr(self.settings, name) for name in names},
         )
-        return self._catch_up(train, as_texts(task.val.inputs), test)
 
     def _catch_up(self, train: Split, validation: list[str], test: Split) -> Split:
         settings, rng = self.settings, self._rng("teach")

@@ -35,16 +35,17 @@ from .replay import Exercise, Workbook, train_student
 from .teachers import Lesson, Teacher, TeacherChoice, make_teacher
 from .words import as_texts
 
-# %% ../../nbs/text/27_student.ipynb #1ae54820
+# %% ../../nbs/text/27_student.ipynb #a7de78a5
 @dataclass(frozen=True)
 class StudentSettings(Settings):
     "How a student is built and taught."
 
     samples: int | None = setting(None, "the teacher's model calls a text", least=2)
     removal: str = setting("delete", "how a word is removed", ["delete", "mask"])
-    network: str = setting("head", "the student's layers", ["head", "tagger"])
-    width: int = setting(128, "their width, a multiple of 4")
-    layers: int = setting(2, "their number")
+    network: str = setting("head", "the student's network", ["head", "tagger"])
+    tags: str | None = setting(None, "how the tagger cuts scores into three", ["sign", "magnitude"])
+    width: int = setting(128, "its width, a multiple of 4")
+    layers: int = setting(2, "its number of layers")
     encoder: str = setting(SMALL_ENCODER, "what the head reads if the black box is a function")
     student_epochs: int | None = setting(None, "by default 8, or more for few texts")
     student_lr: float = setting(2e-3, "the student's learning rate")
@@ -107,7 +108,7 @@ class Pupil(WordScorer):
             return Refined(self, effort, self.settings.removal).explain(texts, label)
         return super().explain(texts, label)
 
-# %% ../../nbs/text/27_student.ipynb #091924f3
+# %% ../../nbs/text/27_student.ipynb #8abc2993
 class Student(Pupil):
     "An explainer that learns from a teacher. `settings` are those of `StudentSettings`."
 
@@ -190,7 +191,8 @@ class Student(Pupil):
     def _new_network(self, size: int) -> Head | Tagger:
         width, layers = self.settings.width, self.settings.layers
         if self.settings.network == "tagger":
-            return Tagger(self.teacher == "lrp", width, layers).to(self.device).eval()
+            tags = self.settings.tags or ("magnitude" if self.teacher == "lrp" else "sign")
+            return Tagger(tags == "magnitude", width, layers).to(self.device).eval()
         return Head(size, width, layers).to(self.device).eval()
 
     def _network(self, text: str) -> Head | Tagger:
