@@ -56,7 +56,7 @@ def signal_at(out, point, which):
 
 
 def cut_write_after(out, point, deadly):
-    """From this point on a file cannot pass 200 bytes: the process dies in the write, or it fails."""
+    """From this point on, a write past a file's 200th byte kills the process, or just fails."""
 
     def limit(n):
         if n == point:

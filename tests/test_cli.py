@@ -51,7 +51,7 @@ def test_learn_then_explain(learn, run, tmp_path):
     assert found[0]["scores"] == pytest.approx(
         xcl.load(tmp_path / "run").explain("Good!").scores, abs=1e-4
     )
-    assert "\x1b" not in run("explain", tmp_path / "run", "\x1b[2Jgone", "--effort", 4)[1]
+    assert run("explain", tmp_path / "run", "--effort", 4, "\x1b[2J")[1].startswith(r"\x1b[2J")
     assert "100.0 ± 0.0 %" in run("evaluate", tmp_path / "run", "--lime", 20, "--texts", 4)[1]
 
 

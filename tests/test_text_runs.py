@@ -162,3 +162,40 @@ def test_a_student_is_not_saved_over_a_run(clf, stream, quick, tmp_path):
     with pytest.raises(xcl.InputError, match="holds a saved lle"):
         Student(clf).save(tmp_path)
     assert len(xcl.load(tmp_path).steps) == 1
+
+
+def test_texts_that_are_observed_again_are_scored_once(clf, sentences, quick):
+    lle = LLE(clf, **quick)
+    for _ in range(3):
+        lle.observe(clf, sentences[:60])
+    chance = lle.history.query("method == 'random' and metric == 'stability'")
+    assert chance.task.tolist() == ["step 1", "step 2", "step 3"]
+    assert chance.value.nunique() == 1 and chance.n.tolist() == [6, 6, 6]
+
+
+def test_a_run_of_another_model_is_not_overwritten(clf, tiny, stream, quick, tmp_path):
+    LLE(clf, **quick).learn(stream[0]).save(tmp_path)
+    other = Classifier.from_pretrained(tiny("roberta"), classes=clf.classes)
+    with pytest.raises(xcl.InputError, match="model was"):
+        LLE(other, **quick).learn(stream[0]).save(tmp_path)
+    assert xcl.load(tmp_path).classifier.fingerprint() == clf.fingerprint()
+
+
+def test_stale_gradients_do_not_enter_a_step(model_folder, clf, stream, quick):
+    clf.forward(clf.windows(["left over"])).logits[0, 0].backward()
+    runs = [LLE(model, **quick).learn(stream[0]) for model in (clf, model_folder)]
+    assert runs[0].classifier.fingerprint() == runs[1].classifier.fingerprint()
+
+
+def test_unnamed_outputs_follow_the_stream_even_if_a_class_comes_later(tiny, stream, quick):
+    splits = [xcl.Split(split.inputs, split.labels * 2) for split in stream[0].splits]
+    task = xcl.Task("no neutral yet", *splits, ["negative", "neutral", "positive"])
+    assert LLE(tiny(num_labels=3), **quick).learn(task).classifier.classes == task.classes
+
+
+def test_a_model_of_ones_own_class_must_be_handed_back(clf, stream, quick, tmp_path):
+    clf.model.__class__ = type("Mine", (type(clf.model),), {})
+    LLE(clf, **quick).learn(stream[0]).save(tmp_path)
+    with pytest.raises(xcl.InputError, match="your own class"):
+        xcl.load(tmp_path)
+    assert len(xcl.load(tmp_path, classifier=clf).learn(stream[1]).steps) == 2

@@ -175,14 +175,14 @@ def make_parser(with_settings: bool = False) -> Parser:
     again.add_argument("--dry-run", action="store_true", help="list the jobs and their time")
     return parser
 
-# %% ../nbs/90_cli.ipynb #b06ac2a9
+# %% ../nbs/90_cli.ipynb #5c9e2700
 def main(argv: Sequence[str] | None = None) -> int:
     "Run one `xcl` command, and return its exit code."
     argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
-            _dispatch(**vars(make_parser(argv[:2] == ["learn", "text"]).parse_args(argv)))
+            _dispatch(**_parse(argv))
             sys.stdout.flush()
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -193,6 +193,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             print("xcl: interrupted; repeat the command to go on.", file=sys.stderr)
             return 130
     return 0
+
+
+def _parse(argv: list[str]) -> dict[str, Any]:
+    parser = make_parser(with_settings=argv[:2] == ["learn", "text"])
+    known, rest = parser.parse_known_args(argv)
+    if rest and (known.action != "explain" or any(word.startswith("--") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    # argparse leaves over the texts that follow a flag.
+    return vars(known) | ({"inputs": getattr(known, "inputs", []) + rest} if rest else {})
 
 
 def _show_warning(

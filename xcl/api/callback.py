@@ -21,7 +21,7 @@ from ..text.lle import LLE
 from ..text.student import three_ways
 from ..text.words import as_texts
 
-# %% ../../nbs/api/62_callback.ipynb #dc6251cb
+# %% ../../nbs/api/62_callback.ipynb #78787c64
 class ExplainCallback(TrainerCallback):
     "Records a step of the run in `out` at every checkpoint. `options` go to `LLE`."
 
@@ -52,7 +52,8 @@ class ExplainCallback(TrainerCallback):
         with writing(self.out, LLE.kind) as writer:
             if writer.run is None:
                 return
-            if changed := differences(writer.run.settings, self.lle.describe()):
+            settings = {key: value for key, value in self.lle.describe().items() if key != "model"}
+            if changed := differences(writer.run.settings, settings):
                 raise InputError(f"{self.out} has other settings: {changed}; choose a new folder.")
             self.lle = LLE.from_run(writer.run, None, self.classifier, self.lle.student.teacher)
 

@@ -29,7 +29,7 @@ from ..show.report import summary, write_report
 from ..text.data import load_stream, read_texts
 from ..text.explanation import to_terminal
 
-# %% ../../nbs/api/69_commands.ipynb #ee5686b3
+# %% ../../nbs/api/69_commands.ipynb #8c9c9b21
 def say(message: str) -> None:
     "Tell the user how things are going."
     print(for_terminal(message), file=sys.stderr, flush=True)
@@ -47,21 +47,25 @@ def _taken_by(function: Callable[..., Any], options: dict[str, Any]) -> dict[str
 
 def _learn(loop: Loop, stream: Stream, out: Path, keep_all: bool = False) -> None:
     started, learned = time.monotonic(), []
+    report_due = started
 
     def on_step(loop: Loop) -> None:
+        nonlocal report_due
         learned.append(loop.steps[-1].name)
         accuracy = loop.evaluate().query("metric == 'accuracy'").value.mean()
         elapsed = time.monotonic() - started
         say(
             f"step {len(loop.steps)}, {learned[-1]}: mean accuracy {accuracy:.1%} ({elapsed:.0f} s)"
         )
-        write_report(out)
+        if (now := time.monotonic()) > report_due:  # reports take at most a tenth of the time
+            write_report(out)
+            report_due = now + 10 * (time.monotonic() - now)
 
     say(f"Learning {listing(task.name for task in stream)} on {loop.device}.")
     loop.run(stream, out, on_step, keep_all)
     if not learned:
         say("Every task had been learned already.")
-        write_report(out)
+    write_report(out)
     print(summary(loop.history).to_string())
     print(f"Report: {out / 'report.html'}")
 

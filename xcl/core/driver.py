@@ -97,7 +97,7 @@ class Stepper(ABC):
         "The results on all tasks so far, as measured at the end of the latest step."
         return score_table([step.scores for step in self.steps[-1:]], self.seed, len(self.steps))
 
-# %% ../../nbs/core/09_driver.ipynb #72b2127c
+# %% ../../nbs/core/09_driver.ipynb #0b13001a
 class Loop(Stepper):
     "A `Stepper` that can be saved, and resumed from its run folder."
 
@@ -125,6 +125,7 @@ class Loop(Stepper):
         with writing(path, self.kind) as writer:
             self._check_same_run(writer, len(self.steps))
             self._commit(writer, writer.run.info["source"] if writer.run else {}, keep_all)
+            (writer.path / "report.html").unlink(missing_ok=True)  # it describes an earlier state
 
     def run(
         self,

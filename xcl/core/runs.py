@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORMAT', 'Step', 'Run', 'differences', 'Writer', 'writing']
 
-# %% ../../nbs/core/08_runs.ipynb #edbc0db7
+# %% ../../nbs/core/08_runs.ipynb #334d1f1d
 import json
 import os
 import re
@@ -13,7 +13,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,7 @@ from .scores import Score, score_table
 from .storage import load_tree, reading, save_tree
 from .tasks import Split, digest
 
-# %% ../../nbs/core/08_runs.ipynb #dcdf5442
+# %% ../../nbs/core/08_runs.ipynb #b4e885ad
 @dataclass(eq=False)
 class Step:
     "What one step leaves behind, apart from the weights."
@@ -47,7 +47,7 @@ class Step:
         return f"{number:04d}-{digest(self.name, self.fingerprint, *results)}"
 
     def write(self, folder: Path) -> None:
-        tree = {**vars(self), "test": vars(self.test), "scores": [vars(s) for s in self.scores]}
+        tree = {**vars(self), "test": vars(self.test), "scores": list(map(asdict, self.scores))}
         save_tree(tree, folder / "step")
 
     @classmethod

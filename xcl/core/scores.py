@@ -6,9 +6,10 @@
 __all__ = ['COLUMNS', 'Score', 'mean_and_error', 'score_table', 'over_tasks', 'accuracy_matrix', 'forgetting', 'holm',
            'paired_tests', 'significance']
 
-# %% ../../nbs/core/06_scores.ipynb #b8e001ee
+# %% ../../nbs/core/06_scores.ipynb #61f531d8
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -18,7 +19,7 @@ from numpy.typing import ArrayLike
 
 from .errors import InputError
 
-# %% ../../nbs/core/06_scores.ipynb #297b0df4
+# %% ../../nbs/core/06_scores.ipynb #670e4a01
 @dataclass(eq=False)
 class Score:
     "One metric of one method, for the leading examples of a task's test set."
@@ -31,11 +32,19 @@ class Score:
     def __post_init__(self) -> None:
         self.values = np.asarray(self.values, dtype=np.float32).reshape(-1)
 
+    @cached_property
+    def summary(self) -> tuple[float, float, int]:
+        return mean_and_error(self.values)
+
 
 def mean_and_error(values: ArrayLike) -> tuple[float, float, int]:
     "The mean of the defined values, its standard error, and their number."
-    defined = pd.Series(np.asarray(values, dtype=float)).dropna()
-    return float(defined.mean()), float(defined.sem()), len(defined)
+    given = np.asarray(values, dtype=float)
+    defined = given[~np.isnan(given)]
+    count = len(defined)
+    mean = defined.sum() / count if count else np.nan
+    variance = ((defined - mean) ** 2).sum() / (count - 1) if count > 1 else np.nan
+    return float(mean), float(variance / max(count, 1)) ** 0.5, count
 
 
 COLUMNS = ["seed", "step", "task", "method", "metric", "value", "stderr", "n"]
@@ -44,7 +53,7 @@ COLUMNS = ["seed", "step", "task", "method", "metric", "value", "stderr", "n"]
 def score_table(steps: Iterable[Sequence[Score]], seed: int, first: int = 1) -> pd.DataFrame:
     "The rows of `results.csv`, from each step's scores. Steps count from `first`."
     rows = [
-        (seed, step, score.task, score.method, score.metric, *mean_and_error(score.values))
+        (seed, step, score.task, score.method, score.metric, *score.summary)
         for step, scores in enumerate(steps, first)
         for score in scores
     ]
@@ -60,7 +69,7 @@ def over_tasks(history: pd.DataFrame) -> pd.DataFrame:
     table = groups.agg({"value": "mean", "stderr": "sum", "n": "sum"}).reset_index()
     return table.assign(stderr=(table.stderr / (table.n * (table.n - 1))) ** 0.5)
 
-# %% ../../nbs/core/06_scores.ipynb #589436f2
+# %% ../../nbs/core/06_scores.ipynb #25f493f1
 def accuracy_matrix(history: pd.DataFrame) -> pd.DataFrame:
     "Accuracy with a row for each step and a column for each task, in learning order."
     rows = history[history.metric == "accuracy"]
@@ -70,7 +79,7 @@ def accuracy_matrix(history: pd.DataFrame) -> pd.DataFrame:
 def forgetting(earlier: Iterable[Sequence[Score]], now: Sequence[Score]) -> list[Score]:
     "For each accuracy in `now`, its drop from the best in `earlier`, example by example."
     past = [score for scores in earlier for score in scores if score.metric == "accuracy"]
-    best = {score.task: score for score in sorted(past, key=lambda score: score.values.mean())}
+    best = {score.task: score for score in sorted(past, key=lambda score: score.summary[0])}
     return [
         Score(score.task, score.method, "forgetting", best[score.task].values - score.values)
         for score in now

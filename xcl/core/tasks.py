@@ -36,7 +36,7 @@ def rng_for(*parts: Any) -> np.random.Generator:
     "The random generator that belongs to `parts`."
     return np.random.default_rng(int(digest(*parts), 16))
 
-# %% ../../nbs/core/01_tasks.ipynb #860da894
+# %% ../../nbs/core/01_tasks.ipynb #42433396
 @dataclass(eq=False, repr=False)
 class Split:
     "Labelled examples: a list of texts or an N×C×H×W array, and a class index for each."
@@ -51,6 +51,8 @@ class Split:
         if len(labels) != len(self.inputs):
             raise InputError(f"There are {len(self.inputs)} inputs but {len(labels)} labels.")
         self.labels = labels.astype(np.int64)
+        if getattr(self.inputs, "ndim", 1) == 1:
+            self.inputs = list(self.inputs)  # a pandas Series would be indexed by its labels
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -61,7 +63,7 @@ class Split:
     def take(self, rows: ArrayLike) -> "Split":
         "The examples at positions `rows`."
         index = np.asarray(rows, dtype=np.int64)
-        if hasattr(self.inputs, "ndim"):
+        if getattr(self.inputs, "ndim", 1) > 1:
             return Split(self.inputs[index], self.labels[index])
         return Split([self.inputs[i] for i in index], self.labels[index])
 

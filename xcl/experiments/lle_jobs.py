@@ -118,7 +118,7 @@ class Cached:
             self.known |= {explanation.text: explanation for explanation in found}
         return [self.known[text] for text in texts]
 
-# %% ../../nbs/experiments/75_lle_jobs.ipynb #b9a373d4
+# %% ../../nbs/experiments/75_lle_jobs.ipynb #ccc6bbf5
 class Follower(LLE):
     "An `LLE` that takes each step's black box from the run in `leader`."
 
@@ -157,9 +157,8 @@ class Reference(Loop):
             return [], None
         lle = load(self.leader, self.device, step=len(self.steps))
         texts = lle.test_texts(lle.settings.scored)
-        return measure(lle.classifier, "reference", self.make(lle.classifier), texts, "mask")[
-            0
-        ], None
+        scores, _ = measure(lle.classifier, {"reference": self.make(lle.classifier)}, texts, "mask")
+        return scores, None
 
     def describe(self) -> dict[str, Any]:
         return {"at": self.at}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DEPTHS', 'Window', 'by_length', 'overlap', 'Transformer', 'Classifier']
 
-# %% ../../nbs/text/19_classifier.ipynb #752bedc2
+# %% ../../nbs/text/19_classifier.ipynb #07636578
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -33,7 +33,7 @@ from xcl.text.models import (
     load_pretrained,
     load_stored,
     name_outputs,
-    quietly,
+    save_pretrained,
     window_of,
 )
 from .words import Span, word_spans
@@ -156,7 +156,7 @@ def _pool_words(output: Any, batch: list[Window], readings: list[Reading]) -> No
         words = shares / shares.sum(1, keepdim=True).clamp(min=1) @ states[: len(window.ids)]
         reading.states = words if reading.states is None else reading.states + words
 
-# %% ../../nbs/text/19_classifier.ipynb #ed9883b6
+# %% ../../nbs/text/19_classifier.ipynb #ce71dc69
 class Classifier(Transformer):
     "A Hugging Face sequence classifier with its tokenizer. The model is used in place, not copied."
 
@@ -188,7 +188,7 @@ class Classifier(Transformer):
             )
         if config.pad_token_id is None:  # GPT-2 finds a text's last token by this
             config.pad_token_id = tokenizer.pad_token_id or tokenizer.eos_token_id or 0
-        self.device = pick_device(device)
+        self.device = pick_device(device or (None if model.device.type == "cpu" else model.device))
         self.model, self.tokenizer, self.long = model.to(self.device), tokenizer, long
         # XLNet classifies from the last position, so it must see no padding there.
         self.batch_size = 1 if config.model_type == "xlnet" else batch_size
@@ -214,15 +214,17 @@ class Classifier(Transformer):
         flat = [weight.detach().reshape(-1) for weight in self.model.parameters()]
         return digest(torch.cat([w[:: len(w) // 4 + 1] for w in flat]).float().cpu().numpy())
 
+    def name_classes(self, names: Sequence[Any]) -> None:
+        "If the outputs are only `LABEL_0`, `LABEL_1`, ..., take them for `names`, in order."
+        unnamed = all(re.fullmatch(r"LABEL_\d+", str(name)) for name in self.classes)
+        if self.trained and unnamed and not set(names) <= set(self.classes):
+            classes = [*names[: len(self.classes)], *self.classes[len(names) :]]
+            notice(f"The model's outputs have no names, and are taken as {listing(classes)}.")
+            self._set_classes(classes, trained=True)
+
     def add_classes(self, names: Sequence[Any]) -> None:
         "Make sure that there is an output for each of `names`, spelled as it is there."
         classes = list(self.classes) if self.trained else []
-        unnamed = classes and all(re.fullmatch(r"LABEL_\d+", str(name)) for name in classes)
-        if unnamed and not set(names) <= set(classes):
-            notice(
-                f"The model's outputs have no names; in order, they are taken as {listing(names)}."
-            )
-            classes[: len(names)] = names
         for name in names:
             index = find_class(name, classes)
             if index is None or (classes[index] != name and classes[index] in names):
@@ -244,21 +246,23 @@ class Classifier(Transformer):
 
     def save(self, folder: Path) -> None:
         "Write a folder that `transformers` can load too."
-        with quietly():
-            self.model.save_pretrained(folder)
-            self.tokenizer.save_pretrained(folder)
-        own = {key: getattr(self, key) for key in ("classes", "max_length", "long", "trained")}
-        (folder / "xcl.json").write_text(json.dumps(own), encoding="utf-8")
+        save_pretrained(self.model, self.tokenizer, folder)
+        own = {key: getattr(self, key) for key in ("classes", "max_length", "long", "batch_size")}
+        stock = type(self.model).__module__.startswith("transformers.models.")
+        notes = {"options": own, "trained": self.trained, "stock_class": stock}
+        (folder / "xcl.json").write_text(json.dumps(notes), encoding="utf-8")
 
     @classmethod
     def load(cls, folder: Path, device: Device = None) -> "Classifier":
         "Open what `save` wrote, as data only: no pickle, no network, no code named by the folder."
-        own = json.loads((folder / "xcl.json").read_text(encoding="utf-8"))
-        model, tokenizer = load_stored(folder)
-        classifier = cls(
-            model, tokenizer, own["classes"], own["max_length"], own["long"], device=device
-        )
-        classifier.trained = own["trained"]
+        notes = json.loads((folder / "xcl.json").read_text(encoding="utf-8"))
+        if not notes["stock_class"]:
+            raise InputError(
+                f"The model is of your own class; load {folder} with it, "
+                "and hand it back with xcl.load(path, classifier=Classifier(model, tokenizer))."
+            )
+        classifier = cls(*load_stored(folder), **notes["options"], device=device)
+        classifier.trained = notes["trained"]
         return classifier
 
     def __repr__(self) -> str:

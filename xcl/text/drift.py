@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Pairs', 'Scored', 'summarize', 'common_factor', 'Drift', 'compare']
 
-# %% ../../nbs/text/28_drift.ipynb #12dadb22
+# %% ../../nbs/text/28_drift.ipynb #e3476c35
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -17,14 +17,11 @@ from scipy.special import logit
 
 from ..core.errors import InputError, check_count, listing, notice
 from .blackbox import Floats, find_class
-from .explanation import Explanation
+from .explanation import Explanation, as_explanations
 
-# %% ../../nbs/text/28_drift.ipynb #5dfa9f0b
+# %% ../../nbs/text/28_drift.ipynb #c624ca3c
 def _as_list(explanations: Iterable[Explanation]) -> list[Explanation]:
-    given = list(explanations) if isinstance(explanations, Iterable) else [explanations]
-    if wrong := [type(e).__name__ for e in given if not isinstance(e, Explanation)]:
-        raise InputError(f"Expected a list of explanations, not of {wrong[0]}; call explain first.")
-    return list({explanation.text: explanation for explanation in given}.values())
+    return list({e.text: e for e in as_explanations(explanations)}.values())
 
 
 def _by_word(rows: list[tuple[int, Any, list[str], Floats]], columns: list[str]) -> pd.DataFrame:
@@ -159,7 +156,7 @@ def compare(
         *(len(pairs), factor, new_classes),
     )
 
-# %% ../../nbs/text/28_drift.ipynb #ebb5a75f
+# %% ../../nbs/text/28_drift.ipynb #c18b9405
 Pairs = list[tuple[Explanation, Explanation]]
 Scored = list[tuple[int, Any, list[str], Floats]]
 
@@ -172,18 +169,16 @@ def _match(before: list[Explanation], after: list[Explanation]) -> tuple[Pairs, 
         raise InputError("The two lists have no text in common; explain the same texts with both.")
     if any(a.spans != b.spans for a, b in pairs):
         raise InputError("The two lists cut a text into different words; use xcl's explainers.")
-    old, new = ([*dict.fromkeys(c for e in side for c in e.by_class)] for side in (before, after))
-    lost = [name for name in old if find_class(name, new) is None]
-    # Explanations keep only their likeliest classes, unless the model has no more than those.
-    whole = all(
-        len(e.by_class) == len(names) for names, side in ((old, before), (new, after)) for e in side
+    old, new = (
+        list(side[0].classes or dict.fromkeys(e.label for e in side)) for side in (before, after)
     )
-    if lost and (whole or lost == old):
+    lost = [name for name in old if find_class(name, new) is None]
+    if lost and (after[0].classes or lost == old):
         raise InputError(
             f"The models have different classes, {listing(old)} and {listing(new)}; "
             "name them alike with classes=."
         )
-    added = [name for name in new if find_class(name, old) is None]
+    added = [name for name in new if before[0].classes and find_class(name, old) is None]
     if added:
         notice(f"Only the later explanations have {listing(added)}, which cannot be compared.")
     return pairs, added

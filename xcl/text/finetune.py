@@ -39,7 +39,7 @@ def with_replay(
         if memory and number % every == 0:
             yield memory.sample(size, rng)
 
-# %% ../../nbs/text/20_finetune.ipynb #51d86567
+# %% ../../nbs/text/20_finetune.ipynb #ed42b9fb
 def finetune(
     classifier: Classifier,
     train: Split,
@@ -63,6 +63,7 @@ def finetune(
     lr = lr or 0.04 / model.config.hidden_size
     optimizer = torch.optim.AdamW(weights, lr, weight_decay=weight_decay, fused=True)
     schedule = warm_then_fall(optimizer, len(batches))
+    optimizer.zero_grad()  # an interrupted step may have left some
     with in_mode(model, training=True), torch.enable_grad():
         for batch in progress(batches, "Fine-tuning"):
             _add_gradients(classifier, batch)

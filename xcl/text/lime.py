@@ -66,7 +66,7 @@ class Lime(WordScorer):
         values = self.classifier.perturb(jobs, self.removal)
         return list(map(ridge, masks, values, map(lime_weights, masks)))
 
-# %% ../../nbs/text/21_lime.ipynb #c6aac210
+# %% ../../nbs/text/21_lime.ipynb #dd1c16bf
 def aimed_masks(guess: Floats, samples: int, rng: np.random.Generator) -> Masks:
     "The whole text, then `samples` masks that tend to remove the words with high `guess`."
     pull = 1.5 * guess / (guess.std() or 1) if len(guess) else guess
@@ -82,6 +82,7 @@ class Refined(WordScorer):
         super().__init__(guesser.classifier)
         self.guesser, self.effort, self.removal = guesser, effort, removal
         self.chunk_size = max(1, min(256, 4096 // effort))
+        self.predicts_scores = guesser.predicts_scores
 
     def read(self, texts: list[str]) -> list[Reading]:
         return self.guesser.read(texts)

@@ -5,10 +5,12 @@
 # %% auto #0
 __all__ = ['PAPER_MODEL', 'PRESETS', 'LLESettings', 'Lifelong', 'LLE']
 
-# %% ../../nbs/text/29_lle.ipynb #18be37e3
+# %% ../../nbs/text/29_lle.ipynb #04a8bdcc
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import asdict, dataclass, fields
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,17 +29,19 @@ from .blackbox import BlackBox, find_class
 from .classifier import Classifier
 from .explanation import Explainer
 from .finetune import finetune
-from .metrics import RandomWords, measure
+from .metrics import Explained, RandomWords, measure
 from .models import SMALL_ENCODER
 from .student import Student, StudentSettings, stored_arguments, three_ways
 from .teachers import Lesson, TeacherChoice, is_factory
 from .words import as_texts
 
-# %% ../../nbs/text/29_lle.ipynb #917ff625
+# %% ../../nbs/text/29_lle.ipynb #e2c0cddd
 @dataclass(frozen=True)
 class LLESettings(StudentSettings):
     "How the black box is trained, what is remembered, and what is measured."
 
+    max_length: int | None = setting(None, "tokens that a named model reads at once")
+    long: str = setting("truncate", "what it does with a longer text", ["truncate", "windows"])
     epochs: int | None = setting(None, "fine-tuning epochs; by default as many as make 50 steps")
     lr: float | None = setting(None, "its learning rate; by default 0.04 over the model's width")
     batch_size: int = setting(16, "its batch size")
@@ -60,7 +64,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"taught": 0, "replayed": 0, "scored": 0},
 }
 
-# %% ../../nbs/text/29_lle.ipynb #20f9d9ba
+# %% ../../nbs/text/29_lle.ipynb #15f95e0b
 class Lifelong(Loop):
     "The method. `LLE` adds the ways in and out."
 
@@ -78,6 +82,7 @@ class Lifelong(Loop):
     def _learn(self, task: Task) -> Split:
         assert isinstance(self.classifier, Classifier)
         present = np.unique(np.concatenate([split.labels for split in task.splits]))
+        self.classifier.name_classes(task.classes)
         self.classifier.add_classes([task.classes[label] for label in present])
         train, test = (
             self._own(s.inputs, [task.classes[i] for i in s.labels])
@@ -101,6 +106,8 @@ class Lifelong(Loop):
         settings, rng = self.settings, self._rng("teach")
         taught = train.sample(settings.taught or len(train), rng)
         kept = self.memory.sample(settings.replayed or len(self.memory), rng).inputs
+        new = set(taught.inputs)
+        kept = [text for text in kept if text not in new]  # observed texts often come again
         replayed = {
             "fresh": kept,
             "old": [self.first_lessons[text] for text in kept if text in self.first_lessons],
@@ -108,7 +115,9 @@ class Lifelong(Loop):
         }[settings.replay]
         validation = validation[: max(1, settings.taught // 10) if settings.taught else None]
         lessons = self.student.study(taught.inputs, validation, test.inputs, replayed)
-        remembered = set(self.memory.add(taught, rng).inputs)
+        known = set(self.memory.inputs)
+        unknown = taught.take([i for i, text in enumerate(taught.inputs) if text not in known])
+        remembered = set(self.memory.add(unknown, rng).inputs)
         if settings.replay == "old":
             self.first_lessons = {
                 s.text: s for s in lessons if s.text in remembered
@@ -117,25 +126,47 @@ class Lifelong(Loop):
         return test.sample(len(test), rng_for(self.seed, "test"))
 
     def _measure(self) -> tuple[list[Score], Any]:
-        scores = []
-        for step in self.steps:
-            if (step.test.labels >= 0).all():
-                predicted = self.classifier.logits(step.test.inputs).argmax(axis=1)
-                right = predicted == self._outputs()[step.test.labels]
-                scores.append(Score(step.name, "classifier", "accuracy", right))
-        texts, removal = self.test_texts(self.settings.scored), self.settings.removal
-        own, explained = measure(self.classifier, "student", self.student, texts, removal)
-        chance, _ = measure(
-            self.classifier, "random", RandomWords(self.classifier, self.seed), texts, removal
-        )
+        labelled = [step for step in self.steps if (step.test.labels >= 0).all()]
+        texts = list(dict.fromkeys(text for step in labelled for text in step.test.inputs))
+        predicted = dict(zip(texts, self.classifier.logits(texts).argmax(axis=1), strict=True))
+        scores, outputs = [], self._outputs()
+        for step in labelled:
+            right = outputs[step.test.labels] == [predicted[text] for text in step.test.inputs]
+            scores.append(Score(step.name, "classifier", "accuracy", right))
+        quality, explained = self._beside_random({}, self.settings.scored)
         probes = {task: [vars(e) for e in explanations] for task, explanations in explained.items()}
-        return scores + own + chance, probes
+        return scores + quality, deepcopy(probes)
+
+    def _beside_random(
+        self, others: Mapping[str, Explainer], count: int
+    ) -> tuple[list[Score], Explained]:
+        methods = {
+            "student": self.student,
+            **others,
+            "random": RandomWords(self.classifier, self.seed),
+        }
+        return measure(self.classifier, methods, self.test_texts(count), self.settings.removal)
 
     def test_texts(self, count: int = 0) -> dict[str, list[str]]:
-        "Up to `count` test texts, shared evenly among the tasks; all of them for 0."
-        turns = sorted((i, n) for n, step in enumerate(self.steps) for i in range(len(step.test)))
-        sizes = np.bincount([n for _, n in turns[: count or None]])
-        return {s.name: s.test.inputs[:size] for s, size in zip(self.steps, sizes, strict=False)}
+        "Up to `count` different test texts, shared evenly among the tasks; all of them for 0."
+        # A text that several steps observed counts once, for the latest of them.
+        owner = {text: step.name for step in self.steps for text in step.test.inputs}
+        own = {
+            s.name: [t for t in dict.fromkeys(s.test.inputs) if owner[t] == s.name]
+            for s in self.steps
+        }
+        order = [
+            self.steps[0],
+            *self.steps[:0:-1],
+        ]  # if tasks outnumber texts: the first and newest
+        turns = [
+            s.name
+            for _, s in sorted(
+                ((i, s) for s in order for i in range(len(own[s.name]))), key=itemgetter(0)
+            )
+        ]
+        sizes = Counter(turns[: count or None])
+        return {name: texts[: sizes[name]] for name, texts in own.items() if sizes[name]}
 
     def _rng(self, purpose: str) -> np.random.Generator:
         return rng_for(self.seed, purpose, len(self.steps))
@@ -160,7 +191,7 @@ class Lifelong(Loop):
         outputs = Split(split.inputs, self._outputs()[split.labels])
         return outputs.take(np.flatnonzero(outputs.labels >= 0))
 
-# %% ../../nbs/text/29_lle.ipynb #489d44bf
+# %% ../../nbs/text/29_lle.ipynb #6bd6da96
 class LLE(Lifelong):
     "Trains `classifier` (in place, if it is an object) and a student that explains it."
 
@@ -189,17 +220,22 @@ class LLE(Lifelong):
         super().__init__(seed, getattr(classifier, "device", None) if device is None else device)
         if classifier is None:
             classifier = PAPER_MODEL if preset == "paper" else SMALL_ENCODER
-        self.model_name, self._borrowed = "custom", not isinstance(classifier, str | Path)
+        self._borrowed, name = not isinstance(classifier, str | Path), "custom"
         if isinstance(classifier, str | Path):
-            self.model_name = (
-                Path(classifier).resolve().name if Path(classifier).is_dir() else str(classifier)
-            )
+            name = Path(classifier).resolve().name if Path(classifier).is_dir() else str(classifier)
+            window: dict[str, Any] = {
+                "max_length": self.settings.max_length,
+                "long": self.settings.long,
+            }
             with seeded(seed, "head"):
                 classifier = Classifier.from_pretrained(
-                    classifier, untrained=True, device=self.device
+                    classifier, untrained=True, device=self.device, **window
                 )
         own = {item.name: getattr(self.settings, item.name) for item in fields(StudentSettings)}
         self.student = Student(classifier, teacher, seed, self.device, **own)
+        # A run names the weights that it started from, so that no other run is taken for it.
+        weights = classifier.fingerprint()[:8] if getattr(classifier, "trained", False) else ""
+        self.model_name = f"{name} {weights}".strip()
         self.memory, self.classes, self.first_lessons = Memory(self.settings.memory), [], {}
 
     def learn(self, task: Task) -> Self:
@@ -267,15 +303,7 @@ class LLE(Lifelong):
         "Per-text scores of the student, `others` and random words."
         check_count("texts", texts)
         self.explain([])  # refuses a run that has no step yet
-        methods = {
-            "student": self.student,
-            **others,
-            "random": RandomWords(self.classifier, self.seed),
-        }
-        shared = (self.test_texts(texts), self.settings.removal)
-        return [
-            s for name, m in methods.items() for s in measure(self.classifier, name, m, *shared)[0]
-        ]
+        return self._beside_random(others, texts)[0]
 
     def describe(self) -> dict[str, Any]:
         return {"model": self.model_name, **self.student.describe(), **asdict(self.settings)}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Exercise', 'Workbook', 'train_student', 'mean_loss']
 
-# %% ../../nbs/text/26_replay.ipynb #6369775b
+# %% ../../nbs/text/26_replay.ipynb #fed6e242
 import math
 from collections.abc import Sequence
 from copy import deepcopy
@@ -18,6 +18,7 @@ from torch import Tensor
 
 from ..core.device import in_mode
 from ..core.draw import progress
+from ..core.errors import InputError
 from .blackbox import Floats, Reading, find_class
 from .finetune import epoch_batches, warm_then_fall
 from .networks import Batch, Head, Tagger
@@ -73,7 +74,7 @@ class Workbook:
         batch = Batch.of(inputs, logits, classes, self.network.class_vectors.device)
         return self.network.loss(batch, [exercise.lesson for exercise in exercises])
 
-# %% ../../nbs/text/26_replay.ipynb #7b1a0ea1
+# %% ../../nbs/text/26_replay.ipynb #09b49b79
 def train_student(
     workbook: Workbook,
     new: Sequence[Exercise],
@@ -108,7 +109,9 @@ def train_student(
                 steps.zero_grad()
                 schedule.step()
         losses.append(mean_loss(workbook, validation or new))
-        if not losses[-1] > min(losses):
+        if not math.isfinite(losses[-1]):
+            raise InputError(f"The student's training diverged at student_lr={lr:g}; lower it.")
+        if losses[-1] == min(losses):
             best = deepcopy(network.state_dict())
     network.load_state_dict(best)
     return losses

@@ -108,7 +108,7 @@ class Pupil(WordScorer):
             return Refined(self, effort, self.settings.removal).explain(texts, label)
         return super().explain(texts, label)
 
-# %% ../../nbs/text/27_student.ipynb #8abc2993
+# %% ../../nbs/text/27_student.ipynb #ecf25c79
 class Student(Pupil):
     "An explainer that learns from a teacher. `settings` are those of `StudentSettings`."
 
@@ -175,9 +175,7 @@ class Student(Pupil):
             "LIME-100": Lime(black_box, 100, self.seed, removal),
             "random": RandomWords(black_box, self.seed),
         }
-        scores = [
-            s for name, m in methods.items() for s in measure(black_box, name, m, texts, removal)[0]
-        ]
+        scores, _ = measure(black_box, methods, texts, removal)
         table = score_table([[s for s in scores if s.metric == "faithfulness"]], self.seed)
         return table.drop(columns=["seed", "step", "task"])
 
