@@ -43,15 +43,13 @@ def _spread(count: int) -> list[int]:
     "Up to `MOST_TASKS` positions, from the first to the last."
     return [round(place) for place in np.linspace(0, count - 1, min(count, MOST_TASKS))]
 
-# %% ../../nbs/show/53_vision_report.ipynb #4c90eb96
+# %% ../../nbs/show/53_vision_report.ipynb #eb9658b7
 def latest_evidence(step: Step, examples: bool = True) -> Figure:
     "The newest task's probes: image, evidence and mask."
     probe = step.probes["tasks"][-1]
-    rows = (
-        ["image", "evidence"] + ["mask"] * (probe["masks"] is not None)
-        if examples
-        else ["evidence"]
-    )
+    rows = ["image", "evidence"] if examples else ["evidence"]
+    if examples and probe["masks"] is not None:
+        rows.append("mask")
     figure, axes = _grid(len(rows), min(len(probe["maps"]), MOST_COLUMNS))
     for number, column in enumerate(axes.T):
         panels, image = dict(zip(rows, column, strict=True)), probe["images"][number]

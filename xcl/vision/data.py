@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['SCENARIOS', 'BENCHMARKS', 'ImageTask', 'benchmark_of', 'load_stream']
 
-# %% ../../nbs/vision/32_data.ipynb #29f1dbc2
+# %% ../../nbs/vision/32_data.ipynb #d7a7b0d5
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +88,7 @@ def _given_tasks(source: Any) -> dict[str, Any]:
 def _is_example(item: Any) -> bool:
     return isinstance(item, tuple) and np.ndim(item[-1]) == 0
 
-# %% ../../nbs/vision/32_data.ipynb #27690e59
+# %% ../../nbs/vision/32_data.ipynb #c95eb636
 def _classes_in(*sources: Parts) -> list[Any]:
     found = dict.fromkeys(n for parts in sources for n in _sorted(parts["train"].labels))
     check_count("classes", len(found), 1, MAX_CLASSES)
@@ -124,7 +123,7 @@ def _groups(
     ends = np.cumsum(counts)
     return [list(order[end - count : end]) for count, end in zip(counts, ends, strict=True)]
 
-
+# %% ../../nbs/vision/32_data.ipynb #0760acbc
 def _task(
     name: str, parts: Parts, index: dict[Any, int], classes: list[Any], options: dict[str, Any]
 ) -> ImageTask:
@@ -132,12 +131,9 @@ def _task(
     splits = {}
     for part, data in parts.items():
         rows = np.flatnonzero(np.isin(data.labels, list(index)))
-        rows = (
-            rng_for(options["seed"], "limit", name, part).permutation(rows)
-            if options["limit"]
-            else rows
-        )
-        pixels, labels = data.take(np.sort(rows[: options["limit"]]))
+        if limit := options["limit"]:
+            rows = np.sort(rng_for(options["seed"], "limit", name, part).permutation(rows)[:limit])
+        pixels, labels = data.take(rows)
         splits[part] = Split(pixels, np.array([index[label] for label in labels.tolist()], int))
     if len(index) < 2 and options["scenario"] != "class":
         raise InputError(f"Task {name!r} has one class; give it at least two.")
@@ -155,43 +151,14 @@ def _permuted(task: ImageTask, count: int = 10) -> Iterator[ImageTask]:
         )
         yield replace(task, name=f"permutation {number}", train=train, val=val, test=test)
 
-# %% ../../nbs/vision/32_data.ipynb #02bd016c
-def load_stream(
-    source: Any,
-    scenario: str | None = None,  # "task", "domain" or "class"
-    classes_per_task: int | Sequence[int] | None = None,  # 2 by default; or a number for each task
-    class_order: Sequence[Any] | None = None,  # the classes to use, in learning order
-    limit: int | None = None,  # at most so many examples from each given split of a task
-    size: int | tuple[int, int] | None = None,  # resize to this side, or (height, width)
-    seed: int = 0,  # of the held-out splits and of `limit`
-) -> Stream:
-    "Tasks from a benchmark's name, a folder, a torch data set, or a list or dict of those."
-    permuted = isinstance(source, str) and source == "permuted-mnist"
-    scenario = scenario or ("domain" if permuted else "task")
-    check_choice("scenario", scenario, SCENARIOS[:2] if permuted else SCENARIOS)
-    if limit is not None:
-        check_count("limit", limit)
-    sides: Any = (
-        (size, size) if isinstance(size, Integral) else size and tuple(np.ravel(size).tolist())
-    )
-    for side in sides or ():
+# %% ../../nbs/vision/32_data.ipynb #b641b31b
+def _sides(size: Any) -> tuple[int, int]:
+    sides = np.ravel(size).tolist()
+    if len(sides) not in (1, 2):
+        raise InputError(f"size={size!r} must be one side, or (height, width).")
+    for side in sides:
         check_count("size", side, most=MAX_SIDE)
-    options = {
-        "source": str(source) if isinstance(source, str | Path) else type(source).__name__,
-        "scenario": scenario,
-        "classes_per_task": classes_per_task,
-        "class_order": class_order,
-        "limit": limit,
-        "size": sides,
-        "seed": seed,
-    }
-    given = {"digits": "split-mnist"} if permuted else _given_tasks(source)
-    if given and (classes_per_task is not None or class_order is not None):
-        raise InputError("These tasks are cut already; drop classes_per_task and class_order.")
-    tasks = _as_given(given, options) if given else _by_class(source, options)
-    if len(shapes := {split.inputs.shape[1:] for task in tasks for split in task.splits}) > 1:
-        raise InputError(f"The images differ in shape, {listing(shapes, 3)}; give size=.")
-    return Stream(_permuted(tasks[0]) if permuted else tasks, tasks[0].classes, options)
+    return sides[0], sides[-1]
 
 
 def _as_given(sources: dict[str, Any], options: dict[str, Any]) -> list[ImageTask]:
@@ -227,3 +194,36 @@ def _notice_untrained(parts: Parts) -> None:
     held = [data.labels for part, data in parts.items() if part != "train"]
     if count := sum(np.isin(labels, parts["train"].labels, invert=True).sum() for labels in held):
         notice(f"Skipped {count} held-out image(s) whose class has no training images.")
+
+# %% ../../nbs/vision/32_data.ipynb #b153e267
+def load_stream(
+    source: Any,
+    scenario: str | None = None,  # "task", "domain" or "class"
+    classes_per_task: int | Sequence[int] | None = None,  # 2 by default; or a number for each task
+    class_order: Sequence[Any] | None = None,  # the classes to use, in learning order
+    limit: int | None = None,  # at most so many examples from each given split of a task
+    size: int | tuple[int, int] | None = None,  # resize to this side, or (height, width)
+    seed: int = 0,  # of the held-out splits and of `limit`
+) -> Stream:
+    "Tasks from a benchmark's name, a folder, a torch data set, or a list or dict of those."
+    permuted = isinstance(source, str) and source == "permuted-mnist"
+    scenario = scenario or ("domain" if permuted else "task")
+    check_choice("scenario", scenario, SCENARIOS[:2] if permuted else SCENARIOS)
+    if limit is not None:
+        check_count("limit", limit)
+    options = {
+        "source": str(source) if isinstance(source, str | Path) else type(source).__name__,
+        "scenario": scenario,
+        "classes_per_task": classes_per_task,
+        "class_order": class_order,
+        "limit": limit,
+        "size": None if size is None else _sides(size),
+        "seed": seed,
+    }
+    given = {"digits": "split-mnist"} if permuted else _given_tasks(source)
+    if given and (classes_per_task is not None or class_order is not None):
+        raise InputError("These tasks are cut already; drop classes_per_task and class_order.")
+    tasks = _as_given(given, options) if given else _by_class(source, options)
+    if len(shapes := {split.inputs.shape[1:] for task in tasks for split in task.splits}) > 1:
+        raise InputError(f"The images differ in shape, {listing(shapes, 3)}; give size=.")
+    return Stream(_permuted(tasks[0]) if permuted else tasks, tasks[0].classes, options)

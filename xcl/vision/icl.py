@@ -71,7 +71,7 @@ def balanced(split: Split, count: int, rng: np.random.Generator) -> Split:
         turn[places] = np.arange(len(places))
     return split.take(order[np.argsort(turn, kind="stable")[:count]])
 
-# %% ../../nbs/vision/44_icl.ipynb #f3870078
+# %% ../../nbs/vision/44_icl.ipynb #aed3a53a
 class Attending(Stepper):
     "Steps 1 and 2: train behind the last task's evidence, then gather this task's."
 
@@ -95,10 +95,8 @@ class Attending(Stepper):
         self.learner.learn(images, labels.to(self.device), head, len(self.catalogue.heads[head]))
 
         summary = balanced(val or train, self.settings.summary_images, rng)
-        maps, present = (
-            self._explainer(-1).maps(summary.inputs, summary.labels),
-            np.unique(summary.labels),
-        )
+        maps = self._explainer(-1).maps(summary.inputs, summary.labels)
+        present = np.unique(summary.labels)
         class_maps = np.stack([maps[summary.labels == label].mean(0) for label in present])
         learned.evidence = class_maps.mean(0)
         names = self.catalogue.names(head, present).tolist()
@@ -112,17 +110,13 @@ class Attending(Stepper):
 
     def _explainer(self, number: int) -> Explainer:
         learned = self.tasks[number]
-        options: dict[str, Any] = {
-            "train_size": learned.size,
-            "output": "logits",
-            "device": self.device,
-        }
+        options: dict[str, Any] = dict(train_size=learned.size, output="logits", device=self.device)
         default: SaliencyFactory = partial(
             affordable_pda, patch=self.settings.patch, seed=self.seed, **options
         )
         return Explainer(self._view(number), self.saliency or default, learned.reference, self.seed)
 
-# %% ../../nbs/vision/44_icl.ipynb #cbe47a23
+# %% ../../nbs/vision/44_icl.ipynb #445bac58
 class Measuring(Attending):
     "Step 3: accuracy on every task, and the probes of the tracked ones."
 
@@ -130,9 +124,9 @@ class Measuring(Attending):
     def method(self) -> str:
         "The name in the results, such as 'icl-vcl', 'vcl' or 'vcl+circles'."
         name = type(self.learner).__name__.lower()
-        return {"saliency": f"icl-{name}", None: name}.get(
-            self.attention, f"{name}+{self.attention}"
-        )
+        if self.attention == "saliency":
+            return f"icl-{name}"
+        return f"{name}+{self.attention}" if self.attention else name
 
     def _measure(self) -> tuple[list[Score], Any]:
         scores, probes, newest = [], [], len(self.steps) - 1
@@ -141,9 +135,8 @@ class Measuring(Attending):
             values = {"accuracy": view.probabilities(test.inputs).argmax(1) == test.labels}
             if self.catalogue.scenario != "task" and self.attention:
                 view.attention = self.tasks[number].attention  # this tells the learner the task
-                values["accuracy_own_mask"] = (
-                    view.probabilities(test.inputs).argmax(1) == test.labels
-                )
+                told = view.probabilities(test.inputs).argmax(1)
+                values["accuracy_own_mask"] = told == test.labels
             if number < self.settings.tracked_tasks - 1 or number == newest:
                 probes.append(now := self._probe(number, values["accuracy"]))
                 values |= {"fsm": now["fsm"], "ssr": now["ssr"]}
@@ -155,10 +148,8 @@ class Measuring(Attending):
         return scores, {**self._summary, "tasks": probes}
 
     def _probe(self, number: int, right: NDArray[np.bool_]) -> dict[str, Any]:
-        explainer, rows = (
-            self._explainer(number),
-            np.arange(len(right))[: self.settings.probe_images],
-        )
+        explainer = self._explainer(number)
+        rows = np.arange(min(len(right), self.settings.probe_images))
         examples = self.steps[number].test.take(rows)
         names = self.catalogue.names(explainer.view.head, examples.labels).tolist()
         probe = {"task": number, "labels": names, "right": right[rows], **explainer.probe(examples)}
@@ -168,7 +159,7 @@ class Measuring(Attending):
             probe |= {"images": images.numpy(), "masks": None if masks is None else masks.numpy()}
         return probe
 
-# %% ../../nbs/vision/44_icl.ipynb #a0aaf3b8
+# %% ../../nbs/vision/44_icl.ipynb #d51b1a8e
 class Answering(Measuring):
     "What can be asked of a run, in the user's own labels."
 
@@ -188,20 +179,16 @@ class Answering(Measuring):
 
     def explain(self, images: Any, task: int | str | None = None, labels: Any = None) -> Saliency:
         "Maps for the predicted classes, or for `labels`: one class, or one an image."
-        explainer, pixels = (
-            self._explainer(self._number(task)),
-            as_pixels(images, self.catalogue.shape),
-        )
+        explainer = self._explainer(self._number(task))
+        pixels = as_pixels(images, self.catalogue.shape)
         view, probabilities = explainer.view, explainer.view.probabilities(pixels)
         chosen = probabilities.argmax(1)
         if labels is not None:
             chosen = self.catalogue.indices(view.head, labels, len(pixels))
         with seeded(self.seed, "explain"):
             maps = explainer.maps(pixels, chosen, insist=labels is not None)
-        originals, names = (
-            as_images(pixels, self.catalogue.shape),
-            self.catalogue.names(view.head, chosen),
-        )
+        originals = as_images(pixels, self.catalogue.shape)
+        names = self.catalogue.names(view.head, chosen)
         masks, sure = view.masks(originals), probabilities[np.arange(len(chosen)), chosen]
         return Saliency(
             originals.numpy(), maps, names, sure, None if masks is None else masks.numpy()

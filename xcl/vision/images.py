@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Shape', 'MAX_SIDE', 'UNREADABLE', 'is_grey', 'from_picture', 'read_image', 'as_pixels', 'as_images', 'batch_rows']
 
-# %% ../../nbs/vision/30_images.ipynb #eb93bde3
+# %% ../../nbs/vision/30_images.ipynb #39ff0e16
 import math
 from collections.abc import Iterable
 from os import PathLike
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from ..core.errors import InputError, first_line, listing
+from ..core.errors import InputError, first_line, listing, notice
 
 # %% ../../nbs/vision/30_images.ipynb #074e65cb
 Shape = tuple[int, ...]  # channels, height, width
@@ -95,7 +95,7 @@ def _stack(images: Any, shape: Shape | None) -> NDArray[Any]:
         arrays = [array / 255 if array.dtype == np.uint8 else array for array in arrays]
     return np.stack(arrays) if arrays else np.empty((0, *(shape or (1, 1, 1))), np.uint8)
 
-# %% ../../nbs/vision/30_images.ipynb #3e3512ee
+# %% ../../nbs/vision/30_images.ipynb #a476b16c
 def as_pixels(images: Any, shape: Shape | None = None, unit: bool = True) -> NDArray[Any]:
     "Checked N×C×H×W pixels: uint8, or float32 (in [0, 1] if `unit`)."
     batch = _stack(images, shape)
@@ -113,6 +113,8 @@ def as_pixels(images: Any, shape: Shape | None = None, unit: bool = True) -> NDA
             f"The pixels run from {low:g} to {high:g}; "
             "scale them to floats in [0, 1] or to integers in [0, 255]."
         )
+    if whole and high == 1 and batch.dtype != np.uint8:
+        notice("Whole pixels are read as 0 to 255, so these are nearly black; give floats.")
     return batch.astype(np.uint8 if whole else np.float32, copy=False)
 
 

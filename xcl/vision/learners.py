@@ -134,7 +134,7 @@ def _without_denormals() -> Iterator[None]:
     finally:
         torch.set_flush_denormal(flushing)
 
-# %% ../../nbs/vision/33_learners.ipynb #c05db0b8
+# %% ../../nbs/vision/33_learners.ipynb #42896b26
 def are_probabilities(outputs: Tensor) -> bool:
     "Whether every row looks like the output of a softmax."
     return bool((outputs >= 0).all() and ((outputs.sum(-1) - 1).abs() < 1e-3).all())
@@ -184,7 +184,7 @@ class Heads(nn.Module):
             setattr(last, name, nn.Parameter(resized(old, width, getattr(fresh, name))))
         self.width = last.out_features = width
 
-
+# %% ../../nbs/vision/33_learners.ipynb #829fab74
 class Head(nn.Module):
     "One head of a network, as a model of its own."
 
@@ -285,7 +285,7 @@ class FineTune(Trainer):
                 "The stored weights do not fit this model; give the one that was trained."
             ) from error
 
-# %% ../../nbs/vision/33_learners.ipynb #593a39bd
+# %% ../../nbs/vision/33_learners.ipynb #1500a592
 def head_table(network: Heads, device: Device) -> Tensor:
     "Each head's outputs as a row, padded with -1."
     rows = [torch.tensor(columns, device=device) for columns in network.columns]
@@ -296,7 +296,7 @@ def by_head(outputs: Tensor, columns: Tensor) -> Tensor:
     "For each row of `outputs`, those that its row of a `head_table` names."
     return outputs.gather(1, columns.clamp_min(0)).masked_fill(columns < 0, -math.inf)
 
-
+# %% ../../nbs/vision/33_learners.ipynb #121a8a45
 @dataclass(eq=False)
 class Storing(FineTune):
     "A learner with a `memory`: tensors that have a row for each stored image."

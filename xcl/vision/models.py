@@ -20,7 +20,7 @@ from ..core.errors import InputError, check_choice, check_count, first_line, lis
 from .images import as_images, batch_rows
 from .learners import are_probabilities
 
-# %% ../../nbs/vision/38_models.ipynb #d3c6411a
+# %% ../../nbs/vision/38_models.ipynb #c7a087fe
 Model = Callable[[Tensor], Any]
 
 
@@ -69,6 +69,8 @@ class BlackBox:
         if scores.shape[1] == 1:
             notice("The model returns one column, which is read as the second class's score.")
             scores = torch.cat([1 - scores, scores], dim=1)
+        if self.output == "probabilities" and not are_probabilities(scores):
+            raise InputError("The model's outputs are no probabilities; use output='logits'.")
         if self.output == "auto":
             self.output = "probabilities" if are_probabilities(scores) else "logits"
 
@@ -110,7 +112,10 @@ class BlackBox:
 
     def read(self, images: Any) -> Tensor:
         "`images` as a tensor like the reference."
-        return as_images(images, self.shape, self.unit)
+        read = as_images(images, self.shape, self.unit)
+        if not self.unit and len(read) and read.min() >= 0 and read.max() <= 1:
+            notice("The images lie in [0, 1] but the reference images do not; scale them alike.")
+        return read
 
     def choose(self, probabilities: Tensor, labels: Any) -> Tensor:
         "A class for each image: the predicted one, unless `labels` gives one, or one an image."

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['MAX_PATCH', 'COSTLY', 'log_odds', 'PDA']
 
-# %% ../../nbs/vision/40_pda.ipynb #e82dd4a7
+# %% ../../nbs/vision/40_pda.ipynb #6a9c7ff5
+from functools import partial
 from typing import Any
 
 import torch
@@ -39,7 +40,7 @@ def _fitting(window: int, patch: int, side: int) -> tuple[int, int]:
         notice(f"The images are small, so PDA uses window={window} and patch={patch}.")
     return window, patch
 
-# %% ../../nbs/vision/40_pda.ipynb #70c15590
+# %% ../../nbs/vision/40_pda.ipynb #7dfd554e
 class PDA:
     "Explains any module or function that maps N×C×H×W images to logits or probabilities."
 
@@ -92,17 +93,14 @@ class PDA:
         total, cover = torch.zeros(count, height * width), torch.zeros(height * width)
         step = self.box.batch_size // (count * self.samples)
         step = max(1, min(step, batch_rows(self.windows.gains.shape[1:], 2**22)))
+        bits = partial(log_odds, train_size=self.train_size, classes=self.box.classes)
         activations = self.layer.forward(images.flatten(1)) if self.layer else None
         for which in torch.arange(len(self.windows), device=images.device).split(step):
             altered = self._altered(images, which, activations)
             altered = altered.view(len(which), count, self.samples, -1)
             without = altered.take_along_dim(labels.view(1, -1, 1, 1), dim=3).mean((2, 3))
-            before, after = (
-                log_odds(p, self.train_size, self.box.classes) for p in (sure, without)
-            )
-            evidence = torch.where(
-                (sure - without).abs() > 1e-14, before - after, 0
-            )  # not rounding
+            evidence = bits(sure) - bits(without)
+            evidence[(sure - without).abs() < 1e-14] = 0  # mere rounding, in the mean
             pixels = self.windows.pixels(which).flatten().cpu()
             total.index_add_(1, pixels, evidence.T.float().repeat_interleave(self.window**2, dim=1))
             cover.index_add_(0, pixels, torch.ones(len(pixels)))

@@ -40,7 +40,7 @@ def partners(heads: Tensor, rows: Tensor) -> Tensor:
     first, end = (torch.searchsorted(ordered, heads[rows], right=side) for side in (False, True))
     return order[first + torch.randint_like(rows, 2**31) % (end - first)]
 
-# %% ../../nbs/vision/36_replay.ipynb #4c72c943
+# %% ../../nbs/vision/36_replay.ipynb #df498b46
 @dataclass(eq=False)
 class Replay(Storing):
     "Fine-tuning that rehearses `coreset` stored images of each earlier task."
@@ -62,15 +62,11 @@ class Replay(Storing):
         self._old_table = head_table(self.network, self.device) if self.memory else None
         super().learn(images, labels, head, classes)
         if len(labels) < self.coreset:
-            notice(
-                f"The task has {len(labels)} images, so its coreset is that, not {self.coreset}."
-            )
+            notice(f"The task is small, so its coreset is {len(labels)}, not {self.coreset}.")
         rows = torch.randperm(len(labels))[: self.coreset]
         images, labels = images[rows].to(self.device), labels[rows].to(self.device)
         with torch.no_grad():
-            logits = torch.cat(
-                [self.logits(batch, head) for batch in images.split(self.batch_size)]
-            )
+            logits = torch.cat([self.logits(part, head) for part in images.split(self.batch_size)])
         width = max(map(len, self.network.columns))
         if self.memory:
             self.memory["logits"] = _widened(self.memory["logits"], width)
@@ -81,24 +77,19 @@ class Replay(Storing):
             return super()._train(images, labels, head)
         memory, table = self.memory, head_table(self.network, self.device)
         old = deepcopy(self.network).eval().requires_grad_(False)
-        half = (self.batch_size + 1) // 2
+        kept, heads, half = memory["images"], memory["heads"], (self.batch_size + 1) // 2
 
         def loss(rows: Tensor) -> Tensor:
-            stored, mixed = torch.randint(len(memory["heads"]), (2, half), device=self.device)
-            others = memory["images"][partners(memory["heads"], mixed)]
-            blends = blended(memory["images"][mixed], others, self.blend)
-            targets = by_head(old(blends), old_table[memory["heads"][mixed]])
+            stored, mixed = torch.randint(len(kept), (2, half), device=self.device)
+            blends = blended(kept[mixed], kept[partners(heads, mixed)], self.blend)
+            targets = by_head(old(blends), old_table[heads[mixed]])
 
             # One pass, so that batch norm sees the old tasks and the new one together.
-            outputs = self.network(torch.cat([images[rows], memory["images"][stored], blends]))
-            heads = torch.cat(
-                [torch.full_like(rows, head), memory["heads"][stored], memory["heads"][mixed]]
-            )
-            new, recalled, between = by_head(outputs, table[heads]).split([len(rows), half, half])
+            outputs = self.network(torch.cat([images[rows], kept[stored], blends]))
+            asked = torch.cat([torch.full_like(rows, head), heads[stored], heads[mixed]])
+            new, recalled, between = by_head(outputs, table[asked]).split([len(rows), half, half])
             gap = logit_gap(recalled, memory["logits"][stored]) + logit_gap(between, targets)
-            right = F.cross_entropy(new, labels[rows]) + F.cross_entropy(
-                recalled, memory["labels"][stored]
-            )
-            return right + self.strength * gap
+            rehearsal = F.cross_entropy(recalled, memory["labels"][stored])
+            return F.cross_entropy(new, labels[rows]) + rehearsal + self.strength * gap
 
         self.minimise(loss, self.network.parameters(), len(labels))

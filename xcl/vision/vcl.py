@@ -189,7 +189,7 @@ class VCLSettings(Trainer):
         for name in ("coreset_weight", "variance", "variance_lr", "head_gain"):
             check_number(name, getattr(self, name), positive=True)
 
-# %% ../../nbs/vision/34_vcl.ipynb #0bc997b2
+# %% ../../nbs/vision/34_vcl.ipynb #b4fa57da
 class VCL(VCLSettings):
     "A fully connected Bayesian network that learns one task after another."
 
@@ -203,9 +203,8 @@ class VCL(VCLSettings):
     def learn(self, images: Tensor, labels: Tensor, head: int, classes: int) -> None:
         images, labels = images.to(self.device), labels.to(self.device)
         self.posterior.device = self.device
-        self.posterior.grow(
-            layer_sizes(images.shape[1:], self.hidden), head, classes, self.head_gain
-        )
+        sizes = layer_sizes(images.shape[1:], self.hidden)
+        self.posterior.grow(sizes, head, classes, self.head_gain)
         kept, rest = split_coreset(images, self.coreset, self.coreset_method)
         if len(kept):
             self.coresets.append({"head": head, "images": images[kept], "labels": labels[kept]})
@@ -237,9 +236,8 @@ class VCL(VCLSettings):
             with seeded(self.seed, "coreset", head), torch.inference_mode(False):
                 images, labels = (torch.cat([c[k] for c in coresets]) for k in ("images", "labels"))
                 copy, rows = deepcopy(net), torch.arange(len(labels), device=self.device)
-                self._fit(
-                    copy, images, labels, rows, len(rows) * self.coreset_weight, self.coreset_epochs
-                )
+                size = len(rows) * self.coreset_weight
+                self._fit(copy, images, labels, rows, size, self.coreset_epochs)
             self._copies = dict([*self._copies.items(), (head, copy)][-8:])  # bounded memory
         return self._copies.get(head, net)
 

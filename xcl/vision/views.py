@@ -129,7 +129,7 @@ class View:
         with in_mode(module, training=False):
             yield module
 
-# %% ../../nbs/vision/43_views.ipynb #5ea40476
+# %% ../../nbs/vision/43_views.ipynb #7ffa63b4
 SaliencyFactory = Callable[[Model, Tensor], SaliencyMethod]
 
 
@@ -152,28 +152,18 @@ class Explainer:
             takes_labels = "labels" in inspect.signature(method.explain).parameters
             if insist and not takes_labels:
                 raise InputError("The saliency method's explain has no labels=; add it.")
-            result = (
-                method.explain(images, labels=labels) if takes_labels else method.explain(images)
-            )
+            result = method.explain(images, **({"labels": labels} if takes_labels else {}))
         maps = getattr(result, "maps", result)
         maps = np.asarray(maps.numpy(force=True) if isinstance(maps, Tensor) else maps, np.float32)
-        if (
-            maps.shape != (wanted := (len(images), *images.shape[2:]))
-            or not np.isfinite(maps).all()
-        ):
-            raise InputError(
-                f"The saliency method gave {maps.shape}; it must give finite {wanted} maps."
-            )
+        wanted = len(images), *images.shape[2:]
+        if maps.shape != wanted or not np.isfinite(maps).all():
+            raise InputError(f"The saliency method gave {maps.shape}; give finite {wanted} maps.")
         return maps
 
     def probe(self, examples: Split) -> dict[str, NDArray[Any]]:
         "The examples' maps for their true classes, and each map's FSM and SSR."
         maps, images = self.maps(examples.inputs, examples.labels), self.view.see(examples.inputs)
-        options: dict[str, Any] = {
-            "seed": self.seed,
-            "output": "logits",
-            "device": self.view.device,
-        }
+        options: dict[str, Any] = dict(seed=self.seed, output="logits", device=self.view.device)
         with self.view.model() as model, warnings.catch_warnings():
             warnings.simplefilter("ignore", Notice)  # a result's n counts the defined scores
             given = model, images, maps, self.reference, examples.labels
