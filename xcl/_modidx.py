@@ -678,6 +678,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                  'xcl.vision.data._notice_untrained': ('vision/data.html#_notice_untrained', 'xcl/vision/data.py'),
                                  'xcl.vision.data._permuted': ('vision/data.html#_permuted', 'xcl/vision/data.py'),
                                  'xcl.vision.data._read': ('vision/data.html#_read', 'xcl/vision/data.py'),
+                                 'xcl.vision.data._sides': ('vision/data.html#_sides', 'xcl/vision/data.py'),
                                  'xcl.vision.data._sorted': ('vision/data.html#_sorted', 'xcl/vision/data.py'),
                                  'xcl.vision.data._task': ('vision/data.html#_task', 'xcl/vision/data.py'),
                                  'xcl.vision.data.benchmark_of': ('vision/data.html#benchmark_of', 'xcl/vision/data.py'),
