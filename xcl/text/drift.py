@@ -87,7 +87,7 @@ def _borne_out(rows: pd.DataFrame, table: pd.DataFrame, moves: pd.DataFrame, flo
     contrast = held["sum"] / held["size"] - rest[:, 0] / rest[:, 1].clip(1)
     return contrast * np.sign(table.change) > np.maximum(1.65 * held["sem"], floor / 2)
 
-# %% ../../nbs/text/28_drift.ipynb #5c27476f
+# %% ../../nbs/text/28_drift.ipynb #6195777e
 @dataclass(repr=False)
 class Drift:
     "How two versions' reasons differ on `count` texts."
@@ -139,7 +139,7 @@ def compare(
     factor = common_factor(rows.before.to_numpy(), rows.after.to_numpy())
     rows["change"] = rows.after / factor - rows.before
     strongest = np.maximum(rows.before.abs(), rows.after.abs() / factor).groupby(rows.text).max()
-    floor = max(min_change * strongest.median(), 1e-9)
+    floor = max(1e-9, min_change * strongest.median())
     table = _test_words(rows, min_count, alpha, floor)
     if any(side.predicted for pair in pairs for side in pair):
         own_factor = common_factor(odds.before.to_numpy(), odds.after.to_numpy())
@@ -151,12 +151,12 @@ def compare(
     flipped = [flip for flip in flips if find_class(flip[1], [flip[2]]) is None]
     return Drift(
         words.drop(columns="sure"),
-        _moved(pairs, scored),
+        _moved(pairs, scored, factor, floor),
         pd.DataFrame(flipped, columns=["text", "before", "after"]),
         *(len(pairs), factor, new_classes),
     )
 
-# %% ../../nbs/text/28_drift.ipynb #c18b9405
+# %% ../../nbs/text/28_drift.ipynb #a4bfc7ef
 Pairs = list[tuple[Explanation, Explanation]]
 Scored = list[tuple[int, Any, list[str], Floats]]
 
@@ -207,16 +207,13 @@ def _likeliest(explanation: Explanation) -> Any:
     return max(explanation.by_class.items(), key=lambda item: item[1][0])[0]
 
 
-def _moved(pairs: Pairs, scored: Scored) -> pd.DataFrame:
+def _moved(pairs: Pairs, scored: Scored, factor: float, floor: float) -> pd.DataFrame:
     rows = {}
     for i, label, words, scores in scored:
-        if i not in rows and (lengths := np.linalg.norm(scores, axis=0)).any():
-            cosine = scores[:, 0] @ scores[:, 1] / (lengths.prod() or 1)
-            rows[i] = (
-                pairs[i][0].text,
-                label,
-                1 - cosine,
-                *(words[j] for j in scores.argmax(axis=0)),
-            )
+        if (
+            i not in rows
+            and (moved := np.linalg.norm(scores[:, 1] / factor - scores[:, 0])) > floor
+        ):
+            rows[i] = (pairs[i][0].text, label, moved, *(words[j] for j in scores.argmax(axis=0)))
     table = pd.DataFrame(rows.values(), columns=["text", "label", "moved", "before", "after"])
-    return table[table.moved > 0.05].sort_values("moved", ascending=False, ignore_index=True)
+    return table.sort_values("moved", ascending=False, ignore_index=True)
