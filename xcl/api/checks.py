@@ -69,7 +69,7 @@ def check_explainer(explainer: Any, inputs: Any = None) -> None:
     _require(_same(together, singly), "batching changes no score")
     _require(fingerprint() == weights, "explaining leaves the model's weights alone")
 
-# %% ../../nbs/api/61_checks.ipynb #ce219163
+# %% ../../nbs/api/61_checks.ipynb #f13f4c65
 def _toy_task(number: int) -> tuple[torch.Tensor, torch.Tensor]:
     "Faint noise, with one bright row that tells the class."
     labels = torch.arange(600) % 2
@@ -80,11 +80,9 @@ def _toy_task(number: int) -> tuple[torch.Tensor, torch.Tensor]:
 
 def check_learner(learner: Learner | Callable[[], Learner]) -> None:
     "Check an untrained learner, or a function that makes one. It must accept 1×8×8 images."
-    make: Any = (
-        learner
-        if callable(learner) and not isinstance(learner, torch.nn.Module)
-        else lambda: deepcopy(learner)
-    )
+    given: Any = learner
+    is_maker = isinstance(given, type) or not isinstance(given, Learner)
+    make = given if is_maker and callable(given) else lambda: deepcopy(given)
     first, second = make(), make()
     _require(isinstance(first, Learner), "there are learn, logits, state_dict and load_state_dict")
     device = getattr(first, "device", "cpu")
@@ -111,4 +109,4 @@ def check_learner(learner: Learner | Callable[[], Learner]) -> None:
     learn(first, 1)
     learn(second, 1)
     both = [[logits(one, number) for number in (0, 1)] for one in (first, second)]
-    _require(_same(*both), "a loaded learner goes on as the saved one does")
+    _require(_same(both[0], both[1]), "a loaded learner goes on as the saved one does")

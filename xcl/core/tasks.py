@@ -71,7 +71,7 @@ class Split:
         "Up to `count` examples, drawn without replacement."
         return self.take(rng.permutation(len(self))[:count])
 
-# %% ../../nbs/core/01_tasks.ipynb #6c9fb203
+# %% ../../nbs/core/01_tasks.ipynb #f74d7c9f
 @dataclass(eq=False)
 class Task:
     "One stage of a stream. Without `classes`, the labels are named '0', '1', ..."
@@ -105,7 +105,15 @@ class Task:
 
 
 def _plain(inputs: Any) -> Any:
-    return np.asarray(inputs) if getattr(inputs, "ndim", 1) > 1 else list(inputs)
+    if not isinstance(inputs, list):
+        return np.asarray(inputs)
+    # Pictures are hashed by their pixels; anything else that is no text is refused later, by name.
+    return [
+        digest(np.asarray(i))
+        if hasattr(i, "__array_interface__") and not isinstance(i, str)
+        else str(i)
+        for i in inputs
+    ]
 
 # %% ../../nbs/core/01_tasks.ipynb #9274e707
 def hold_out(

@@ -35,7 +35,7 @@ DEPARTURES = [
     "The learners train for xcl's short schedules, chosen on validation data.",
 ]
 
-# %% ../../nbs/experiments/77_icl_paper.ipynb #5c3783dd
+# %% ../../nbs/experiments/77_icl_paper.ipynb #60d43d53
 METHODS: dict[str, tuple[str, str | None, dict[str, Any]]] = {  # learner, attention, its settings
     "ICL": ("vcl", "saliency", {"coreset": 0}),
     "ICL + coreset": ("vcl", "saliency", {}),
@@ -87,12 +87,8 @@ def jobs_of(scale: Scale, seed: int, out: Path, device: Device) -> list[Job]:
         if "limit" in scale.data and kind == "vcl":
             changes = {"coreset": scale.data["limit"] // 5} | changes
         learner: Any = usual.learner
-        icl = ICL(
-            replace(learner, **changes),
-            attention,
-            seed=seed,
-            **asdict(usual.settings) | scale.explained,
-        )
+        settings: dict[str, Any] = asdict(usual.settings) | scale.explained
+        icl = ICL(replace(learner, **changes), attention, seed=seed, **settings)
         icl.run(load_stream(stream, seed=seed, **scale.data), folder)
 
     return [
@@ -131,7 +127,7 @@ def claims(scores: pd.DataFrame) -> pd.DataFrame:
                 found[f"{stream}: {better} has a lower FSM than {worse}"] = fsm[worse], fsm[better]
     return judge(found)
 
-# %% ../../nbs/experiments/77_icl_paper.ipynb #79354d43
+# %% ../../nbs/experiments/77_icl_paper.ipynb #605ef964
 def last_two_steps(scores: pd.DataFrame, metric: str) -> pd.DataFrame:
     "A row for each stream's last two steps."
     rows, look = (
@@ -149,7 +145,7 @@ def panels(parts: dict[str, pd.DataFrame], metric: str, columns: int) -> Figure:
     "A panel of curves for each part, and one legend."
     figure, rows = Figure(layout="constrained"), -(-len(parts) // columns)
     figure.set_size_inches(2 + 3.6 * columns, 3 * max(rows, 1))
-    legend = {}
+    legend: Any = {}
     for number, (title, part) in enumerate(parts.items(), 1):
         ax = figure.add_subplot(rows, columns, number)
         curves(part, metric, by_seed, ax, title)

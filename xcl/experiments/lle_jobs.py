@@ -169,7 +169,7 @@ class Reference(Loop):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         "There is nothing to carry from step to step."
 
-# %% ../../nbs/experiments/75_lle_jobs.ipynb #67797c2f
+# %% ../../nbs/experiments/75_lle_jobs.ipynb #01396cd4
 REPLAYS = {"none": ", no replay", "old": ", old replay", "fresh": ""}
 
 
@@ -219,12 +219,13 @@ def jobs_of(scale: Scale, seed: int, out: Path, device: Device) -> list[Job]:
                 )
             )
     small, large = scale.lime
-    for name, make, passes, at in [
+    references: list[tuple[str, Any, int, tuple[int, ...]]] = [
         ("LRP", AbsoluteLRP, 7, ()),
         ("LRP-signed", LRP, 7, ()),
         (f"LIME-{small}", lime[small], small, ()),
         (f"LIME-{large}", lime[large], large, scale.large_lime_steps),
-    ]:
+    ]
+    for name, make, passes, at in references:
         cost = minutes * scored * passes * (len(at) / steps or 1)
         jobs.append(
             Job(f"seed-{seed}/reference-{name.lower()}", name, partial(reference, make, at), cost)

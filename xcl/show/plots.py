@@ -19,7 +19,7 @@ from ..core.scores import accuracy_matrix, over_tasks
 from ..text.drift import Drift
 from ..text.explanation import Explanation
 
-# %% ../../nbs/show/50_plots.ipynb #13c61cfd
+# %% ../../nbs/show/50_plots.ipynb #c80db2b6
 _COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"]
 
 
@@ -31,12 +31,7 @@ def _axes(ax: Axes | None) -> Axes:
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
-
-def _short(name: object, most: int = 24) -> str:
-    text = str(name)
-    return for_plot(text if len(text) <= most else text[: most - 1] + "…")
-
-# %% ../../nbs/show/50_plots.ipynb #153dab03
+# %% ../../nbs/show/50_plots.ipynb #15ebec53
 def plot_metric(history: pd.DataFrame, metric: str = "accuracy", ax: Axes | None = None) -> Axes:
     "A metric's mean over the tasks so far at each step, ± one standard error, for each method."
     check_choice("metric", metric, history.metric.unique().tolist())
@@ -47,7 +42,13 @@ def plot_metric(history: pd.DataFrame, metric: str = "accuracy", ax: Axes | None
         line = "--" if method == "random" else "-"
         size = 5 if len(rows) <= 30 else 2
         ax.plot(
-            rows.step, rows.value, line, color=colour, marker=marker, ms=size, label=_short(method)
+            rows.step,
+            rows.value,
+            line,
+            color=colour,
+            marker=marker,
+            ms=size,
+            label=for_plot(method, 24),
         )
         low, high = rows.value - rows.stderr, rows.value + rows.stderr
         ax.fill_between(rows.step, low, high, color=colour, alpha=0.15, linewidth=0)
@@ -68,7 +69,9 @@ def plot_accuracy_matrix(history: pd.DataFrame, ax: Axes | None = None) -> Axes:
         matrix, cmap="Blues", vmin=lowest, vmax=1, aspect="auto", interpolation="none"
     )
     every = -(-max(matrix.shape) // 20)  # at most 20 names a side
-    ax.set_yticks(range(0, len(matrix), every), [_short(name) for name in matrix.index[::every]])
+    ax.set_yticks(
+        range(0, len(matrix), every), [for_plot(name, 24) for name in matrix.index[::every]]
+    )
     ax.set_xticks(range(0, matrix.shape[1], every), matrix.columns[::every])
     ax.set_xlabel("after step")
     if max(matrix.shape) > 12:
@@ -80,10 +83,12 @@ def plot_accuracy_matrix(history: pd.DataFrame, ax: Axes | None = None) -> Axes:
             ax.text(column, row, f"{100 * value:.1f}", ha="center", va="center", color=ink, size=8)
     return ax
 
-# %% ../../nbs/show/50_plots.ipynb #e39f0f1f
+# %% ../../nbs/show/50_plots.ipynb #9f419536
 def _bars(ax: Axes, words: list[str], values: np.ndarray) -> None:
     colours = [np.divide(FOR if value > 0 else AGAINST, 255) for value in values]
-    ax.barh(range(len(words)), values, color=colours, tick_label=[_short(word) for word in words])
+    ax.barh(
+        range(len(words)), values, color=colours, tick_label=[for_plot(word, 24) for word in words]
+    )
     ax.axvline(0, color="#888888", linewidth=0.8)
     ax.invert_yaxis()
 
@@ -92,10 +97,10 @@ def plot_explanation(explanation: Explanation, count: int = 10, ax: Axes | None 
     "The `count` strongest words as bars, in the order of the text."
     ax, strongest = _axes(ax), np.sort(np.argsort(-np.abs(explanation.scores))[:count])
     _bars(ax, [explanation.words[i] for i in strongest], explanation.scores[strongest])
-    ax.set_xlabel(f"evidence for {_short(explanation.label)} ({explanation.probability:.0%})")
+    ax.set_xlabel(f"evidence for {for_plot(explanation.label, 24)} ({explanation.probability:.0%})")
     return ax
 
-# %% ../../nbs/show/50_plots.ipynb #910448f7
+# %% ../../nbs/show/50_plots.ipynb #f43cbc28
 def plot_drift(drift: Drift, count: int = 10, ax: Axes | None = None) -> Axes:
     "An arrow for each word, from its weight before to its weight after. Grey ones are not flagged."
     ax, rows = _axes(ax), drift.words.drop_duplicates("word").head(count)
@@ -104,7 +109,7 @@ def plot_drift(drift: Drift, count: int = 10, ax: Axes | None = None) -> Axes:
         ax.plot([row.before, row.after], [place, place], color=colour)
         ax.plot(row.before, place, "o", color=colour, markerfacecolor="none")
         ax.plot(row.after, place, ">" if row.after > row.before else "<", color=colour)
-    names = [f"{_short(row.word)} ({_short(row.label, 14)})" for row in rows.itertuples()]
+    names = [f"{for_plot(row.word, 24)} ({for_plot(row.label, 14)})" for row in rows.itertuples()]
     ax.set_yticks(range(len(rows)), names)
     ax.axvline(0, color="#888888", linewidth=0.8)
     ax.invert_yaxis()
@@ -122,7 +127,7 @@ def plot_words_over_time(weights: pd.DataFrame, ax: Axes | None = None) -> Axes:
             color=colour,
             marker=marker,
             ms=4 if len(line) <= 30 else 2,
-            label=" " + _short(word),
+            label=" " + for_plot(word, 24),
         )
     ax.axhline(0, color="#888888", linewidth=0.8)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['MOST_TASKS', 'MOST_COLUMNS', 'latest_evidence', 'class_evidence', 'then_and_now', 'figures']
 
-# %% ../../nbs/show/53_vision_report.ipynb #7ea57113
+# %% ../../nbs/show/53_vision_report.ipynb #2efc8b6e
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..core.draw import for_plot
+from ..core.draw import for_plot, spread
 from ..core.runs import Run, Step
 from ..vision.saliency import draw_evidence, draw_image
 
-# %% ../../nbs/show/53_vision_report.ipynb #9816d5ee
+# %% ../../nbs/show/53_vision_report.ipynb #49cf3c2e
 MOST_TASKS, MOST_COLUMNS = 6, 8
 
 
@@ -28,22 +28,13 @@ def _grid(rows: int, columns: int) -> tuple[Figure, Any]:
 
 
 def _title(ax: Any, text: object) -> None:
-    ax.set_title(for_plot(_short(text, 16)), fontsize=8)
+    ax.set_title(for_plot(text, 16), fontsize=8)
 
 
 def _label(ax: Any, text: object) -> None:
-    ax.set_ylabel(for_plot(_short(text, 22)), fontsize=7)
+    ax.set_ylabel(for_plot(text, 22), fontsize=7)
 
-
-def _short(text: object, most: int) -> str:
-    return str(text) if len(str(text)) <= most else f"{str(text)[: most - 1]}…"
-
-
-def _spread(count: int) -> list[int]:
-    "Up to `MOST_TASKS` positions, from the first to the last."
-    return [round(place) for place in np.linspace(0, count - 1, min(count, MOST_TASKS))]
-
-# %% ../../nbs/show/53_vision_report.ipynb #eb9658b7
+# %% ../../nbs/show/53_vision_report.ipynb #449ff008
 def latest_evidence(step: Step, examples: bool = True) -> Figure:
     "The newest task's probes: image, evidence and mask."
     probe = step.probes["tasks"][-1]
@@ -66,9 +57,9 @@ def latest_evidence(step: Step, examples: bool = True) -> Figure:
 
 def class_evidence(steps: list[Step]) -> Figure:
     "A column for each task, with the mean map of each of its classes."
-    shown = [steps[number].probes for number in _spread(len(steps))]
+    shown = [steps[number].probes for number in spread(len(steps), MOST_TASKS)]
     figure, axes = _grid(min(max(len(s["classes"]) for s in shown), MOST_COLUMNS), len(shown))
-    for number, column, summary in zip(_spread(len(steps)), axes.T, shown, strict=True):
+    for number, column, summary in zip(spread(len(steps), MOST_TASKS), axes.T, shown, strict=True):
         for ax, name, evidence in zip(
             column, summary["classes"], summary["class_maps"], strict=False
         ):
