@@ -156,7 +156,7 @@ def compare(
         *(len(pairs), factor, new_classes),
     )
 
-# %% ../../nbs/text/28_drift.ipynb #a4bfc7ef
+# %% ../../nbs/text/28_drift.ipynb #68b36de2
 Pairs = list[tuple[Explanation, Explanation]]
 Scored = list[tuple[int, Any, list[str], Floats]]
 
@@ -170,7 +170,8 @@ def _match(before: list[Explanation], after: list[Explanation]) -> tuple[Pairs, 
     if any(a.spans != b.spans for a, b in pairs):
         raise InputError("The two lists cut a text into different words; use xcl's explainers.")
     old, new = (
-        list(side[0].classes or dict.fromkeys(e.label for e in side)) for side in (before, after)
+        list(side[0].classes or dict.fromkeys(c for e in side for c in e.by_class))
+        for side in (before, after)
     )
     lost = [name for name in old if find_class(name, new) is None]
     if lost and (after[0].classes or lost == old):
