@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['PAPER_MODEL', 'PRESETS', 'LLESettings', 'Lifelong', 'LLE']
 
-# %% ../../nbs/text/29_lle.ipynb #04a8bdcc
+# %% ../../nbs/text/29_lle.ipynb #b11ce4e7
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import asdict, dataclass, fields
-from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -64,7 +63,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"taught": 0, "replayed": 0, "scored": 0},
 }
 
-# %% ../../nbs/text/29_lle.ipynb #15f95e0b
+# %% ../../nbs/text/29_lle.ipynb #d71ae274
 class Lifelong(Loop):
     "The method. `LLE` adds the ways in and out."
 
@@ -155,16 +154,10 @@ class Lifelong(Loop):
             s.name: [t for t in dict.fromkeys(s.test.inputs) if owner[t] == s.name]
             for s in self.steps
         }
-        order = [
-            self.steps[0],
-            *self.steps[:0:-1],
-        ]  # if tasks outnumber texts: the first and newest
-        turns = [
-            s.name
-            for _, s in sorted(
-                ((i, s) for s in order for i in range(len(own[s.name]))), key=itemgetter(0)
-            )
-        ]
+        # Tasks take turns. If they outnumber the texts, the first and the newest get theirs.
+        first, *later = own
+        rounds = range(max(map(len, own.values())))
+        turns = [name for i in rounds for name in (first, *later[::-1]) if i < len(own[name])]
         sizes = Counter(turns[: count or None])
         return {name: texts[: sizes[name]] for name, texts in own.items() if sizes[name]}
 
@@ -188,6 +181,7 @@ class Lifelong(Loop):
         return np.array([-1 if index is None else index for index in found] + [-1])
 
     def _for_model(self, split: Split) -> Split:
+        "The labelled examples, with labels that index the black box's outputs."
         outputs = Split(split.inputs, self._outputs()[split.labels])
         return outputs.take(np.flatnonzero(outputs.labels >= 0))
 
