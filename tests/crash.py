@@ -29,6 +29,7 @@ def learn(out, sabotage=lambda: None):
     if not (child := os.fork()):
         os.dup2(sink, 2)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         sabotage()
         os._exit(main([*ARGUMENTS, "--out", str(out)]))
     os.close(sink)

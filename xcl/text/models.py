@@ -19,7 +19,7 @@ from transformers.utils import logging
 
 from ..core.errors import InputError, first_line
 
-# %% ../../nbs/text/18_models.ipynb #e4a35937
+# %% ../../nbs/text/18_models.ipynb #c3fc9da1
 SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -42,6 +42,9 @@ def load_pretrained(
             f"The model {str(name)!r} could not be loaded ({first_line(error)[:160]}). "
             "Check its name and the connection, or give a folder written by save_pretrained."
         ) from error
+    # Weights mapped from a file lie at odd addresses, which changes the last bits of a product.
+    for weight in model.parameters():
+        weight.data = weight.data.clone()
     return model, tokenizer, not report["missing_keys"]
 
 
