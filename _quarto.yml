@@ -37,6 +37,6 @@ website:
         contents: api/*
       - section: Experiments
         contents: experiments/*
-      - auto: "9*.ipynb"
+      - auto: "0*.ipynb"
 
 metadata-files: [nbdev.yml]

@@ -5,8 +5,15 @@ import re
 from pathlib import Path
 
 NBS = Path(__file__).parent.parent / "nbs"
-NOTEBOOKS = sorted(NBS.rglob("[0-9]*.ipynb"), key=lambda path: path.name)
-LEVELS = {"core": 0, "text": 1, "vision": 1, "show": 2, "api": 3, "experiments": 4, "cli": 5}
+LEVELS = {"core": 0, "tables": 1, "explain": 2, "learn": 3, "text": 4, "vision": 4, "show": 5}
+LEVELS |= {"api": 6, "experiments": 7, "cli": 8, "released": 9}
+
+
+def part_of(path):
+    return "cli" if path.parent == NBS else path.parent.name
+
+
+NOTEBOOKS = sorted(NBS.rglob("[0-9]*.ipynb"), key=lambda path: (LEVELS[part_of(path)], path))
 
 
 def code(path):
@@ -37,7 +44,7 @@ def test_a_notebook_imports_only_earlier_ones():
 
 def test_a_part_uses_only_the_parts_below_it():
     for path in NOTEBOOKS:
-        own = "cli" if path.parent == NBS else path.parent.name
+        own = part_of(path)
         allowed = {own} | {part for part, level in LEVELS.items() if level < LEVELS[own]}
         assert parts_used(code(path)) <= allowed, path.name
 
