@@ -15,6 +15,9 @@ from xcl.text.networks import Tagger
 from xcl.text.replay import Workbook, examine, mean_loss, set_exercises, train_student
 from xcl.text.teachers import Lesson, Perturbations
 from xcl.text.words import split_words, word_spans
+from xcl.vision import FineTune, icl
+from xcl.vision.heads import Heads
+from xcl.vision.learners import Trainer
 
 WEIGHTS = {"good": 2.0, "bad": -3.0}
 TEXTS = [
@@ -147,3 +150,59 @@ def test_a_workbook_trains_a_network():
         lesson = exercise.lesson
         assert len(lesson.design) > first_round
         assert lesson.design @ [0, 2, 0] == pytest.approx(lesson.target[:, 0])
+
+
+def image_tasks():
+    """Two tasks, in each of which class 1 is the brighter."""
+    images = np.float32([0.1, 0.9] * 6)[:, None, None, None] * np.ones((1, 1, 6, 6), np.float32)
+    split = Split(images, [0, 1] * 6)
+    return [Task(name, split, split, split, [f"dark {name}", f"bright {name}"]) for name in "ab"]
+
+
+class Brightness:
+    def __init__(self, model, reference):
+        pass
+
+    def explain(self, images, labels):
+        return images.mean(1)
+
+
+class ByHand(icl.ICL):
+    def _learn(self, task):
+        test, self.summary = icl.learn_task(self, task)
+        return test
+
+    def _measure(self):
+        scores, probes = icl.measure(self)
+        return scores, {**self.summary, "tasks": probes}
+
+    def describe(self):
+        return icl.settings_of(self)
+
+
+def test_the_functions_of_an_image_loop(tmp_path):
+    learner = FineTune(hidden=(16,), epochs=100, lr=0.02, device="cpu")
+    loop = ByHand(learner, None, Brightness, patch=4).run(image_tasks()[:1], tmp_path / "run")
+    pixels = image_tasks()[0].test.inputs[:2]
+    assert isinstance(loop.learner, Trainer) and isinstance(learner.network, Heads)
+    assert loop.evaluate().query("metric == 'accuracy'").value.tolist() == [1]
+    assert loop.summary["class_maps"].mean((1, 2)) == pytest.approx([0.1, 0.9], abs=0.01)
+    assert loop.tasks[0].evidence == pytest.approx(0.5, abs=0.01)
+    assert icl.view_of(loop, icl.task_number(loop, "a")).classes == loop.catalogue.heads[0]
+    found = icl.explain_pixels(icl.explainer_of(loop, 0), pixels, None)
+    assert found.labels.tolist() == ["dark a", "bright a"]
+    assert icl.probe_task(loop, 0, np.array([True, False]))["right"].tolist() == [True, False]
+    stored = icl.stored_arguments(Run(tmp_path / "run"), "cpu", None, Brightness)
+    assert (stored["patch"], stored["learner"].epochs) == (4, 100)
+
+
+def test_an_image_loop_follows_its_attributes():
+    first, second = image_tasks()
+    loop = icl.ICL(FineTune(hidden=(4,), epochs=1), attention=None)
+    loop.saliency, loop.settings = Brightness, icl.ICLSettings(probe_images=3)
+    loop.learn(first)
+    loop.attention = "flat"
+    loop.learn(second)
+    assert (loop.method, loop.describe()["own_code"]) == ("finetune+flat", ["saliency"])
+    assert [task.attention is None for task in loop.tasks] == [True, False]
+    assert len(loop.steps[1].probes["tasks"][0]["maps"]) == 3

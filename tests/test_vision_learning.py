@@ -218,3 +218,11 @@ def test_mistakes_are_named_and_cost_nothing():
             mistake()
     pd.testing.assert_frame_equal(icl.history, before)
     assert icl.predict(images[:0]).shape == (0,) and len(icl.explain(images[:0])) == 0
+
+
+def test_several_labels_an_image_are_refused():
+    split = xcl.Split(np.zeros((4, 1, 8, 8), np.float32), np.ones((4, 3), bool))
+    icl = ICL()
+    with pytest.raises(xcl.InputError, match=r"^Task 'tags' has several labels an image.*class\.$"):
+        icl.learn(xcl.Task("tags", split, split, split))
+    assert (icl.steps, icl.catalogue.heads) == ([], [])

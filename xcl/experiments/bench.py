@@ -19,17 +19,17 @@ from ..core.errors import check_choice, check_count
 from ..core.processes import alone, leads
 from ..core.runs import Run
 from . import vision_speed
-from .contest import MODELS, QUICK, Contest, Size, methods, quality
+from .bench_quality import MODELS, QUICK, BenchSize, Workload, methods, quality
+from .bench_tables import comparison_table, tradeoff
 from .jobs import Job, claim, raise_failures, run_jobs, select
 from .peers import require_peers
-from .standings import standings, tradeoff
 from .text_speed import costs, growth, in_batches
 from .timing import fastest, seconds, startup
 from ..text.lime import Lime
 from ..text.student import Student
 
 # %% ../../nbs/experiments/17_bench.ipynb #9eb6c9fc
-class Bench(Contest):
+class Bench(Workload):
     "Each method makes the table of one job."
 
     def student(self, name: str = "student", model: str | None = None) -> Student:
@@ -75,12 +75,14 @@ class Bench(Contest):
 
 # %% ../../nbs/experiments/17_bench.ipynb #a39d31bc
 SIZES = {
-    "full": Size(),
-    "tiny": Size("sample", words=4, tested=4, few=2, tuning=0, taught=20, trained=16, samples=20),
+    "full": BenchSize(),
+    "tiny": BenchSize(
+        "sample", words=4, tested=4, few=2, tuning=0, taught=20, trained=16, samples=20
+    ),
 }
 
 
-def jobs_of(size: Size, out: Path, device: Device) -> list[Job]:
+def jobs_of(size: BenchSize, out: Path, device: Device) -> list[Job]:
     "Every job, each after the one that it needs."
 
     def job(name: str, make: Callable[[], pd.DataFrame], needs: str | None = None) -> Job:
@@ -103,7 +105,7 @@ def jobs_of(size: Size, out: Path, device: Device) -> list[Job]:
         if model == "minilm":
             jobs.append(job("minilm-growth", bench.growth, taught))
     jobs.append(job("pda-costs", partial(vision_speed.pda_speed, device)))
-    jobs.append(job("pda-growth", partial(vision_speed.growth, device)))
+    jobs.append(job("pda-growth", partial(vision_speed.pda_growth, device)))
     return [*jobs, job("startup", startup)]
 
 # %% ../../nbs/experiments/17_bench.ipynb #53d4f58a
@@ -128,7 +130,7 @@ def bench(
     for job in (job for job in jobs if job.name not in failed):
         table = pd.read_csv(out / f"{job.name}.csv")
         if "correlation" in table:
-            table = standings(table, "student").rename_axis("method").reset_index()
+            table = comparison_table(table, "student").rename_axis("method").reset_index()
         print(f"\n{job.name}\n{table.to_string(index=False)}")
     made = {path.stem for path in out.glob("*.csv")}
     if models := [model for model in MODELS if {f"{model}-quality", f"{model}-costs"} <= made]:

@@ -13,7 +13,7 @@ from typing import Any
 
 import pandas as pd
 
-from .contest import methods
+from .bench_quality import methods
 from .peers import bare_logits
 from .timing import Work, fastest
 from ..text.classifier import Classifier
@@ -46,10 +46,14 @@ def costs(student: Student, texts: list[str], samples: int) -> pd.DataFrame:
         method.explain(["warming up"])
     slow = {name: partial(method.explain, few) for name, method in others.items()}
 
-    def race(works: Mapping[str, Any], count: int, repeats: int) -> dict[str, float]:
+    def per_text(works: Mapping[str, Any], count: int, repeats: int) -> dict[str, float]:
         return {name: total / count for name, total in fastest(works, repeats).items()}
 
-    each = race(batched, len(texts), 5) | race(singly, len(some), 7) | race(slow, len(few), 1)
+    each = (
+        per_text(batched, len(texts), 5)
+        | per_text(singly, len(some), 7)
+        | per_text(slow, len(few), 1)
+    )
     table = pd.DataFrame(each.items(), columns=["method", "seconds"])
     return table.assign(predictions=table.seconds / each["prediction"])
 

@@ -12,14 +12,15 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-# %% ../../nbs/released/01_finder.ipynb #fb7eb1f5
+# %% ../../nbs/released/01_finder.ipynb #f9588ed3
 _OWNERS = {
     "tables": "text.tables text.files text.labels text.sources text.data",
     "text": "core.memory text.words text.blackbox text.explanation text.models text.windows "
     "text.classifier text.finetune text.lime text.refine text.teachers text.metrics text.networks "
     "text.replay text.student text.drift text.records text.lle experiments.lle_jobs",
-    "others": "core.storage core.driver vision.icl vision.models vision.heads vision.views "
-    "vision.learners experiments.contest experiments.standings",
+    "others": "core.storage core.driver vision.icl vision.models vision.heads "
+    "vision.learners vision.pda vision.sources experiments.contest experiments.standings "
+    "experiments.vision_speed",
 }
 PAGES = {f"xcl.{name}": page for page, names in _OWNERS.items() for name in names.split()}
 

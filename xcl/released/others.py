@@ -5,14 +5,98 @@
 # %% auto #0
 __all__ = ['MOVED']
 
-# %% ../../nbs/released/04_others.ipynb #21881447
+# %% ../../nbs/released/04_others.ipynb #2dd6c0c4
 from typing import Any
 
-from ..core.driver import Loop
-from ..core.storage import reporting_damage
+import numpy as np
+from numpy.typing import NDArray
 
-# %% ../../nbs/released/04_others.ipynb #e6715e59
+from ..core.driver import Loop
+from ..core.scores import Score
+from ..core.storage import reporting_damage
+from ..core.tasks import Split, Task
+from ..experiments import bench_quality, bench_tables, vision_speed
+from ..vision import heads, learners, models, pda, sources
+from ..vision.icl import ICL, find_task, icl_arguments
+from ..vision.icl_explaining import balanced
+from ..vision.icl_learning import LEARNERS, Learned
+from ..vision.icl_settings import ICLSettings
+from ..vision.saliency import Saliency
+from ..vision.views import View, ViewExplainer
+
+# %% ../../nbs/released/04_others.ipynb #0fa838f1
+def _view_of(icl: ICL, number: int) -> View:
+    return icl.learning.view(number)
+
+
+def _explainer_of(icl: ICL, number: int) -> ViewExplainer:
+    return icl.explaining.explainer(number)
+
+
+def _learn_task(icl: ICL, task: Task) -> tuple[Split, dict[str, Any]]:
+    step = len(icl.tasks)
+    task = icl.learning.learn(task, step)
+    icl.explaining.follow(task, step)
+    return icl.evaluating.test_set(task), icl.explaining.summary
+
+
+def _measure(icl: ICL) -> tuple[list[Score], list[dict[str, Any]]]:
+    scores, probes = icl.evaluating.measure(icl.steps)
+    return scores, probes["tasks"]
+
+
+def _probe_task(icl: ICL, number: int, right: NDArray[np.bool_]) -> dict[str, Any]:
+    return icl.evaluating.probe(icl.steps, number, right)
+
+
+def _task_number(icl: ICL, task: int | str | None) -> int:
+    return find_task([step.name for step in icl.steps], task, icl.catalogue.scenario)
+
+
+def _explain_pixels(explainer: ViewExplainer, pixels: NDArray[Any], labels: Any) -> Saliency:
+    return explainer.explain(pixels, labels)
+
+
+def _settings_of(icl: ICL) -> dict[str, Any]:
+    return Loop.describe(icl)
+
+# %% ../../nbs/released/04_others.ipynb #d653f8ff
 MOVED: dict[str, dict[str, Any]] = {
     "xcl.core.driver": {"Stepper": Loop},
     "xcl.core.storage": {"reading": reporting_damage},
+    "xcl.vision.heads": {"Heads": heads.SharedNetwork, "OneHead": heads.OutputSlice},
+    "xcl.vision.learners": {"Trainer": learners.GradientLearner},
+    "xcl.vision.models": {"exactly": models.full_precision},
+    "xcl.vision.pda": {"log_odds": pda.laplace_bits},
+    "xcl.vision.sources": {
+        "Parts": sources.NamedSplits,
+        "PARTS": sources.SPLIT_FOLDERS,
+        "Picture": sources.PictureSource,
+    },
+    "xcl.vision.icl": {
+        "LEARNERS": LEARNERS,
+        "ICLSettings": ICLSettings,
+        "Learned": Learned,
+        "balanced": balanced,
+        "stored_arguments": icl_arguments,
+        "view_of": _view_of,
+        "explainer_of": _explainer_of,
+        "learn_task": _learn_task,
+        "measure": _measure,
+        "probe_task": _probe_task,
+        "task_number": _task_number,
+        "explain_pixels": _explain_pixels,
+        "settings_of": _settings_of,
+    },
+    "xcl.experiments.contest": {
+        **{name: vars(bench_quality)[name] for name in bench_quality.__all__},
+        "Contest": bench_quality.Workload,
+        "Size": bench_quality.BenchSize,
+    },
+    "xcl.experiments.standings": {
+        **{name: vars(bench_tables)[name] for name in bench_tables.__all__},
+        "FIGURES": bench_tables.QUALITY_METRICS,
+        "standings": bench_tables.comparison_table,
+    },
+    "xcl.experiments.vision_speed": {"growth": vision_speed.pda_growth},
 }

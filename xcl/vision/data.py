@@ -19,8 +19,8 @@ from ..core.tasks import MAX_CLASSES, Split, Stream, Task, digest, make_task, na
 from .images import MAX_SIDE
 from xcl.vision.sources import (
     CLASSES,
-    PARTS,
-    Parts,
+    SPLIT_FOLDERS,
+    NamedSplits,
     Size,
     image_files,
     read_dataset,
@@ -58,7 +58,7 @@ def benchmark_of(source: Any) -> str | None:
     return BENCHMARKS.get(source) if named else None
 
 
-def _read(source: Any, size: Size) -> Parts:
+def _read(source: Any, size: Size) -> NamedSplits:
     if name := benchmark_of(source):
         return read_named(name, size)
     if isinstance(source, str | Path):
@@ -67,8 +67,8 @@ def _read(source: Any, size: Size) -> Parts:
         return read_folder(Path(source).expanduser(), size)
     parts = source if isinstance(source, Mapping) else {"train": source}
     for part in parts:
-        check_choice("split", part, PARTS)
-    return {PARTS[part]: read_dataset(dataset, size) for part, dataset in parts.items()}
+        check_choice("split", part, SPLIT_FOLDERS)
+    return {SPLIT_FOLDERS[part]: read_dataset(dataset, size) for part, dataset in parts.items()}
 
 # %% ../../nbs/vision/03_data.ipynb #ae5a86ed
 def _given_tasks(source: Any) -> dict[str, Any]:
@@ -80,7 +80,7 @@ def _given_tasks(source: Any) -> dict[str, Any]:
     if isinstance(source, str | Path) and not benchmark_of(source):
         folders = visible(Path(source).expanduser(), "*/")
         nested = all(len(visible(f, "*/")) > 1 and not image_files(f, "*") for f in folders)
-        if nested and not any(folder.name.lower() in PARTS for folder in folders):
+        if nested and not any(folder.name.lower() in SPLIT_FOLDERS for folder in folders):
             return {folder.name: folder for folder in folders}
     return {}
 
@@ -89,7 +89,7 @@ def _is_example(item: Any) -> bool:
     return isinstance(item, tuple) and np.ndim(item[-1]) == 0
 
 # %% ../../nbs/vision/03_data.ipynb #90d1821f
-def _classes_in(*sources: Parts) -> list[Any]:
+def _classes_in(*sources: NamedSplits) -> list[Any]:
     found = dict.fromkeys(n for parts in sources for n in _sorted(parts["train"].labels))
     check_count("classes", len(found), 1, MAX_CLASSES)
     return list(found)
@@ -125,7 +125,11 @@ def _groups(
 
 # %% ../../nbs/vision/03_data.ipynb #6c8defea
 def _task(
-    name: str, parts: Parts, index: dict[Any, int], classes: list[Any], options: dict[str, Any]
+    name: str,
+    parts: NamedSplits,
+    index: dict[Any, int],
+    classes: list[Any],
+    options: dict[str, Any],
 ) -> ImageTask:
     "The examples whose labels are in `index`, which gives their places in `classes`."
     splits = {}
@@ -181,7 +185,7 @@ def _by_class(source: Any, options: dict[str, Any]) -> list[ImageTask]:
     return tasks
 
 
-def _notice_untrained(parts: Parts) -> None:
+def _notice_untrained(parts: NamedSplits) -> None:
     held = [data.labels for part, data in parts.items() if part != "train"]
     if count := sum(np.isin(labels, parts["train"].labels, invert=True).sum() for labels in held):
         notice(f"Skipped {count} held-out image(s) whose class has no training images.")

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..core.device import Device
 from ..core.errors import InputError, check_choice, check_count, notice
 from ..core.tasks import rng_for
-from .models import ImageModel, Model, choose, exactly, fetched, read_for
+from .models import ImageModel, Model, choose, fetched, full_precision, read_for
 
 # %% ../../nbs/vision/15_fsm.ipynb #d020b2b5
 Floats = NDArray[np.float64]
@@ -51,7 +51,7 @@ def kept_probability(
     fills = box.reference[rng_for(seed, "fill").permutation(len(box.reference))[:samples]]
     fills, masks = fills.to(box.device), torch.tensor(regions)[:, None, None]
     step, kept = max(1, box.batch_size // len(fills)), np.empty(len(images))
-    with exactly(box.model, box.device):
+    with full_precision(box.model, box.device):
         labels = choose(fetched(box(images)), labels)
         for rows in (slice(start, start + step) for start in range(0, len(images), step)):
             mixed = images[rows, None].to(box.device).where(masks[rows].to(box.device), fills)

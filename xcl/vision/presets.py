@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['PRESETS', 'configure']
 
-# %% ../../nbs/vision/19_presets.ipynb #c2220c22
+# %% ../../nbs/vision/19_presets.ipynb #33d111be
 from typing import Any
 
 from ..core.device import Device
 from ..core.errors import InputError, check_choice
 from .data import benchmark_of
-from .icl import ICL, LEARNERS
+from .icl import ICL
+from .icl_learning import LEARNERS
 
 # %% ../../nbs/vision/19_presets.ipynb #39054500
 PRESETS: dict[str | None, dict[str, dict[str, Any]]] = {
@@ -43,14 +44,14 @@ PRESETS: dict[str | None, dict[str, dict[str, Any]]] = {
     "sample": {"all": {"hidden": (100, 100), "epochs": 30}, "icl": {"summary_images": 30}},
 }
 
-# %% ../../nbs/vision/19_presets.ipynb #abd589e1
+# %% ../../nbs/vision/19_presets.ipynb #a4043544
 def configure(
     source: Any,  # as given to `load_stream`
     *,
-    learner: str = "vcl",
+    learner: str = "vcl",  # a key of `LEARNERS`
     attention: str | None = "saliency",  # "none" is None
     coreset: int | None = None,  # by default 200 images a task, for vcl and replay
-    epochs: int | None = None,
+    epochs: int | None = None,  # by default the benchmark's, or else the learner's
     seed: int = 0,
     device: Device = None,
 ) -> ICL:

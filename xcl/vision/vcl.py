@@ -20,7 +20,7 @@ from ..core.device import Device, seeded
 from ..core.errors import check_choice, check_count, notice
 from .bayes import BayesianLinear, BayesianNet, Ensemble, log_mean
 from .heads import check_head, resized
-from .learners import Trainer, check_number, layer_sizes
+from .learners import GradientLearner, check_number, layer_sizes
 
 # %% ../../nbs/vision/09_vcl.ipynb #5b3b116b
 def k_center(points: Tensor, count: int) -> Tensor:
@@ -83,7 +83,7 @@ class Posterior:
 
 # %% ../../nbs/vision/09_vcl.ipynb #fa14f345
 @dataclass(eq=False)
-class VCL(Trainer):
+class VCL(GradientLearner):
     "A fully connected Bayesian network that learns one task after another."
 
     hidden: Sequence[int] = (256, 256)

@@ -6,7 +6,7 @@
 __all__ = ['SaliencyFactory', 'Catalogue', 'labels_of', 'indices_of', 'View', 'images_and_masks', 'ViewExplainer',
            'affordable_pda']
 
-# %% ../../nbs/vision/17_views.ipynb #81c95540
+# %% ../../nbs/vision/17_views.ipynb #d1a075e5
 import inspect
 import warnings
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ..core.device import halving, in_mode
+from ..core.device import halving, in_mode, seeded
 from ..core.errors import InputError, Notice, check_count, listing
 from ..core.tasks import MAX_CLASSES, Split, Task
 from .data import ImageTask
@@ -29,7 +29,7 @@ from .mask import gate
 from .metrics import fsm, ssr
 from .models import ImageModel, Model, first_layer
 from .pda import PDA
-from .saliency import SaliencyMethod
+from .saliency import Saliency, SaliencyMethod
 
 # %% ../../nbs/vision/17_views.ipynb #764b0b19
 def _class_names(task: Task) -> list[Any]:
@@ -38,7 +38,7 @@ def _class_names(task: Task) -> list[Any]:
     unnamed = not isinstance(task, ImageTask) and names == [str(n) for n in range(len(names))]
     return list(range(len(names))) if unnamed else names
 
-# %% ../../nbs/vision/17_views.ipynb #863e9415
+# %% ../../nbs/vision/17_views.ipynb #dab54650
 @dataclass
 class Catalogue:
     "A run's scenario, the shape of its images, and the classes of each head."
@@ -49,6 +49,11 @@ class Catalogue:
 
     def admit(self, task: Task) -> tuple[int, list[Split]]:
         "Give the task a head. Return that, and its splits with labels that count within it."
+        if any(split.multi_label for split in task.splits):
+            raise InputError(
+                f"Task {task.name!r} has several labels an image, but ICL learns one; "
+                "give each image a single class."
+            )
         scenario = getattr(task, "scenario", self.scenario)
         if self.heads and scenario != self.scenario:
             raise InputError(
@@ -89,17 +94,17 @@ def indices_of(classes: list[Any], labels: Any, count: int) -> NDArray[Any]:
         )
     return np.resize([names.index(str(label)) for label in given], count)
 
-# %% ../../nbs/vision/17_views.ipynb #ce81738b
+# %% ../../nbs/vision/17_views.ipynb #7e631914
 @dataclass(eq=False)
 class View:
     "One head of a learner, behind one attention map."
 
     learner: Learner
-    head: int
-    classes: list[Any]
-    attention: NDArray[np.float32] | None
-    radius: int
-    device: torch.device
+    head: int  # which of its heads answers
+    classes: list[Any]  # the names of that head's outputs
+    attention: NDArray[np.float32] | None  # the H×W map behind the gate; None for no gate
+    radius: int  # z of the mask
+    device: torch.device  # where the learner gets its images
 
     def masks(self, images: Tensor) -> Tensor | None:
         "How much of each pixel passes, if there is a gate."
@@ -143,7 +148,7 @@ def images_and_masks(view: View, pixels: NDArray[Any]) -> tuple[NDArray[Any], ND
     masks = view.masks(images)
     return images.numpy(), None if masks is None else masks.numpy()
 
-# %% ../../nbs/vision/17_views.ipynb #597f4c53
+# %% ../../nbs/vision/17_views.ipynb #73245ac0
 SaliencyFactory = Callable[[Model, Tensor], SaliencyMethod]
 
 
@@ -151,7 +156,11 @@ class ViewExplainer:
     "Maps and their scores for a `view`, by any saliency method."
 
     def __init__(
-        self, view: View, saliency: SaliencyFactory, reference: NDArray[Any], seed: int
+        self,
+        view: View,
+        saliency: SaliencyFactory,  # (model, reference images) -> a method
+        reference: NDArray[Any],  # some training images, before the gate
+        seed: int,  # of the method's and the metrics' samples
     ) -> None:
         self.view, self.saliency, self.seed = view, saliency, seed
         self.reference = view.see(reference)
@@ -173,6 +182,18 @@ class ViewExplainer:
         if maps.shape != wanted or not np.isfinite(maps).all():
             raise InputError(f"The saliency method gave {maps.shape}; give finite {wanted} maps.")
         return maps
+
+    def explain(self, pixels: NDArray[Any], labels: Any = None) -> Saliency:
+        "Maps for the user's `labels`, or for the predicted classes, with all that a picture needs."
+        classes, probabilities = self.view.classes, self.view.probabilities(pixels)
+        chosen = probabilities.argmax(1)
+        if labels is not None:
+            chosen = indices_of(classes, labels, len(pixels))
+        with seeded(self.seed, "explain"):
+            maps = self.maps(pixels, chosen, insist=labels is not None)
+        images, masks = images_and_masks(self.view, pixels)
+        sure = probabilities[np.arange(len(chosen)), chosen]
+        return Saliency(images, maps, labels_of(classes, chosen), sure, masks)
 
     def probe(self, examples: Split) -> dict[str, NDArray[Any]]:
         "The examples' maps for their true classes, and each map's FSM and SSR."
