@@ -27,6 +27,8 @@ website:
         contents: guides/*
       - section: Core
         contents: core/*
+      - section: Tables
+        contents: tables/*
       - section: Text
         contents: text/*
       - section: Images
