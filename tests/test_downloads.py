@@ -159,3 +159,47 @@ def test_amazon_prefers_files_that_the_user_holds(server, tmp_path, monkeypatch)
     assert rows("amazon", "Books") == [("Dull", "negative"), ("Fun", "positive")]
     assert rows("amazon", "Video_Games") == rows("amazon", "Office_Products")
     assert len(server.asked) == 7
+
+
+INTENTS = "text,category\n" + "".join(f"Question {i},intent_{i % 77}\n" for i in range(770))
+
+
+@pytest.fixture
+def bank(server, tmp_path, monkeypatch):
+    """The server gives ten questions for each of 77 intents, under either file's name."""
+    server.fault = {"body": INTENTS.encode()}
+    md5 = hashlib.md5(INTENTS.encode()).hexdigest()
+    monkeypatch.setattr(sources, "BANKING_URL", server.url)
+    monkeypatch.setattr(sources, "BANKING_MD5", {"train": md5, "test": md5})
+    monkeypatch.chdir(tmp_path)
+    return server
+
+
+def test_banking77_is_fetched_once_and_dealt_into_seven_tasks(bank):
+    stream = load_stream("banking77")
+    assert [[len(split) for split in task.splits] for task in stream] == [[99, 11, 110]] * 7
+    intents = [set(task.train.labels) for task in stream]
+    assert [len(own) for own in intents] == [11] * 7 and len(set().union(*intents)) == 77
+    assert [set(task.test.labels) for task in stream] == intents
+    assert set(load_stream("banking77", seed=1)[0].train.labels) != intents[0]
+    assert len(load_stream("banking77", classes_per_task=7)) == 11
+    assert bank.asked == ["/train.csv", "/test.csv"]
+
+
+def test_a_changed_banking77_is_not_cached(bank, tmp_path):
+    bank.fault = {"body": INTENTS.encode()[:-30]}
+    with pytest.raises(InputError, match=r"wrong checksum.*banking77.train\.csv"):
+        load_stream("banking77")
+    assert files_in(tmp_path) == []
+
+
+def test_banking77_prefers_files_that_the_user_holds(bank, tmp_path, monkeypatch):
+    folder = tmp_path / "own" / "banking77"
+    folder.mkdir(parents=True)
+    (folder / "train.csv").write_text(INTENTS)
+    (folder / "test.csv").write_text(INTENTS.replace("Question", "Held"))
+    monkeypatch.setenv("XCL_DATA", str(folder.parent))
+    assert {text[:4] for task in load_stream("banking77") for text in task.test.inputs} == {"Held"}
+    monkeypatch.chdir(folder.parent)  # now the name is a folder's, which is one task
+    assert [len(task.test) for task in load_stream("banking77")] == [770]
+    assert bank.asked == []

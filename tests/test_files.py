@@ -7,6 +7,7 @@ import json
 import subprocess
 import sys
 import tracemalloc
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xcl.core.errors import InputError, Notice
+from xcl.core.tasks import Pair
+from xcl.tables.roles import Options, read_columns
 from xcl.text import data
 from xcl.text.data import inspect, load_stream, read_texts
 
@@ -109,8 +112,12 @@ SAME = {
     "index.csv": FRAME.to_csv(),
     "year-column.csv": FRAME.assign(**{"2024": "x"}),
     "foreign.csv": table(header=("Kommentar", "Kunden-Rating (1-5)")),
+    "backslashes.csv": table(quoting=csv.QUOTE_ALL, doublequote=False, escapechar="\\"),
     "zipped.csv.gz": gzip.compress(table().encode()),
     "lines.jsonl": json_lines().replace("\n", "\r\n\r\n"),
+    "lists-of-one.jsonl": json_lines([(text, [label]) for text, label in CLEAN]).replace(
+        "stars", "label"
+    ),
     "array.json": FRAME.to_json(orient="records", indent=2),
     "array.jsonl": FRAME.to_json(orient="records"),
     "columns.json": FRAME.to_json(),
@@ -453,3 +460,206 @@ def test_reading_imports_no_heavy_library():
     code = "import sys, xcl.text.data as d; d.load_stream('sample'); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert {"torch", "transformers", "datasets"}.isdisjoint(done.stdout.split())
+
+
+def test_fasttext_files(save):
+    path = save("a.txt", "__label__ham See you at 5\n__label__spam Win, win, win\n")
+    assert pairs(path) == [("See you at 5", "ham"), ("Win, win, win", "spam")]
+    both = save("b.txt", "__label__a __label__b One\n__label__b Two\nThree\n")
+    assert pairs(both, multi_label=True) == [("One", ["a", "b"]), ("Two", ["b"]), ("Three", [])]
+    assert "multi_label=" in refusal(both)
+
+
+def test_a_text_that_a_line_end_cut_in_two_is_pointed_out(save):
+    path = save("a.csv", "text,label\nGood,a\nStarts well\rbut drags,b\n")
+    with pytest.warns(Notice, match="row 3 lacks cells"):
+        inspect(path)
+
+
+def test_a_sheet_keeps_the_numbers_of_its_columns_and_rows(save):
+    out = io.BytesIO()
+    frame = numbered(4).assign(stars=[1, 5, 2, 9])
+    frame.to_excel(out, index=False, header=False, startrow=2, startcol=1)
+    path = save("a.xlsx", out.getvalue())
+    assert pairs(path, text=2, label=3)[1] == ("text 1", "yes")
+    assert "row 6: '9'" in refusal(path, text=2, label=4, stars=True)
+
+
+def claims(count, first="premise", second="hypothesis"):
+    rows = [(f"It rains {i}", f"It is wet {i}", "yn"[i % 2]) for i in range(count)]
+    return pd.DataFrame(rows, columns=[first, second, "label"])
+
+
+def inputs(stream):
+    return [x for task in stream for split in task.splits for x in split.inputs]
+
+
+@pytest.mark.parametrize("text", [["a", "b"], ("A", "B"), "a,b", ["a, b"], [1, 2]])
+def test_two_columns_give_pairs(save, text):
+    path = save("a.csv", claims(20, "a", "b").to_csv(index=False, header=text != [1, 2]))
+    expected = [Pair(f"It rains {i}", f"It is wet {i}") for i in range(20)]
+    stream = load_stream(path, text=text)
+    assert sorted(inputs(stream)) == sorted(expected)
+    assert read_texts(path, text=text) == expected
+    assert {type(x) for x in inputs(stream) + read_texts(path, text=text)} == {Pair}
+    assert pairs(path, text=text)[1] == (["It rains 1", "It is wet 1"], "n")
+    assert json.loads(json.dumps(stream.options)) == stream.options
+
+
+def test_what_names_one_column_gives_no_pairs():
+    frame = claims(20, "a", "b").assign(**{"a,b": [f"Both {i}" for i in range(20)]})
+    assert pairs(frame, text="a,b")[0] == ("Both 0", "y")
+    assert pairs(frame, text=["b"])[0] == ("It is wet 0", "y")
+    assert load_stream(frame, text=["b"], label=["label"]).options == {
+        **dict.fromkeys(["task", "limit", "max_words", "stars", "encoding"]),
+        **{"text": "b", "label": "label", "seed": 0},
+    }
+    assert "give at most 2" in refusal(frame, text=["a", "b", "a,b"])
+    assert "a column of their own" in refusal(frame, text=["a", "a"])
+    assert "no column 'c'" in refusal(frame, text="a,c")
+    assert "give a list" in refusal(frame, text={"a", "b"})
+
+
+def test_a_pair_needs_both_texts_and_its_words_count_together():
+    frame = claims(4).assign(hypothesis=["Wet", None, "Very wet", "Dry"])
+    found = inspect(frame, text="premise,hypothesis", max_words=4)
+    assert "1 with no text, 1 with too many words" in str(found)
+    assert "text 'premise' + 'hypothesis'" in str(found)
+
+
+def test_rivals_with_known_names_are_a_pair_in_every_table(save, tmp_path):
+    save("train.csv", claims(20).iloc[:, ::-1])
+    save("test.csv", claims(4))
+    save("dev.csv", claims(6).assign(hypothesis="Wet"))  # alone, it would give premises
+    with pytest.warns(Notice) as notes:
+        stream = load_stream(tmp_path)
+    assert ["read as a pair" in str(note.message) for note in notes] == [True]
+    assert sizes(stream) == {tmp_path.name: [20, 6, 4]}
+    assert stream[0].val.inputs[0] == Pair("It rains 0", "Wet")
+    assert read_texts(tmp_path / "train.csv")[0] == Pair("It rains 0", "It is wet 0")
+    assert "--text cause --text 'its effect'" in refusal(claims(20, "cause", "its effect"))
+
+
+def test_a_column_that_outweighs_its_partner_is_read_alone():
+    with pytest.warns(Notice, match="--text premise --text hypothesis"):
+        assert pairs(claims(20).assign(hypothesis="Wet"), label="label")[0] == ("It rains 0", "y")
+
+
+MOODS = [["anger", "joy"], ["joy"], [], ["pride"]] * 10
+MARKS = [[1, 1, 0], [0, 1, 0], [0, 0, 0], [0, 0, 1]] * 10
+NUMBERS = [[0, 1], [1], [], [2]] * 10
+POSTS = pd.DataFrame({"text": [f"A post that says {i}" for i in range(40)]})
+FLAGS = POSTS.join(pd.DataFrame(MARKS, columns=["anger", "joy", "pride"]))
+
+
+def marks(source, **options):
+    """The classes, and the row of the matrix of labels for each of the posts."""
+    stream = load_stream(source, **options)
+    splits = stream[0].splits
+    assert all(split.labels.dtype == bool for split in splits)
+    found = {x: y.tolist() for s in splits for x, y in zip(s.inputs, s.labels, strict=True)}
+    return stream.classes, [found[text] for text in POSTS.text]
+
+
+EXPECTED = (["anger", "joy", "pride"], MARKS)
+
+
+@pytest.mark.parametrize("column", ["labels", "moods"])
+@pytest.mark.parametrize(
+    "write", [",".join, "; ".join, "|".join, str, json.dumps, list, np.array, set]
+)
+def test_a_cell_lists_labels(save, write, column):
+    frame = POSTS.assign(**{column: list(map(write, MOODS))})
+    assert marks(frame, multi_label=True) == EXPECTED
+    assert pairs(frame, multi_label=True)[1:3] == [(POSTS.text[1], ["joy"]), (POSTS.text[2], [])]
+    if write is not set:
+        assert marks(save("a.csv", frame), multi_label=True) == EXPECTED
+        assert marks(save("a.json", frame.to_json()), multi_label=True) == EXPECTED
+
+
+def test_lists_of_class_labels_keep_their_names(tmp_path):
+    from datasets import ClassLabel, Dataset, List
+
+    rows = Dataset.from_dict({"text": list(POSTS.text), "tags": NUMBERS, "topic": [*"ab"] * 20})
+    rows = rows.cast_column("tags", List(ClassLabel(names=["z", "y", "x"])))
+    rows.to_parquet(tmp_path / "a.parquet")
+    for source in (rows, tmp_path):
+        assert marks(source, multi_label=True) == (["z", "y", "x"], MARKS)
+        assert load_stream(source).classes == ["a", "b"]
+
+
+def test_a_column_for_each_label(save):
+    path = save("a.csv", FLAGS.assign(id=range(40)))
+    for options in [{"label": ["anger", "joy", "pride"]}, {"label": "anger,joy,pride"}]:
+        assert marks(path, **options) == EXPECTED
+    with pytest.warns(Notice, match="columns 'anger', 'joy', 'pride'"):
+        assert marks(path, multi_label=True) == EXPECTED
+    assert marks(FLAGS.astype({"joy": bool, "pride": float}), multi_label=True) == EXPECTED
+    assert "multi_label=True (--multi-label)" in refusal(path)
+    shops = FLAGS.assign(shop=[*"ab"] * 20)
+    assert "could be any of" in refusal(shops, multi_label=True)
+    assert "row 1: column 'shop' holds 'a'" in refusal(shops, label=["joy", "shop"])
+    assert "leave out stars=" in refusal(path, multi_label=True, stars=True)
+
+
+@pytest.mark.parametrize("names", ["labels.txt", "classes.txt"])
+def test_a_file_beside_the_table_names_numbered_labels(save, tmp_path, names):
+    cells = [",".join(map(str, numbers)) for numbers in NUMBERS]
+    frame = POSTS.assign(labels=cells, id=[f"e{i}x" for i in range(40)])
+    save("train.tsv", frame.to_csv(sep="\t", header=False, index=False))
+    save(names, "z\r\ny\r\nx\r\nunused\r\n")
+    with pytest.warns(Notice, match=names):
+        found = marks(tmp_path, multi_label=True)
+    assert found == (["z", "y", "x", "unused"], [[*row, 0] for row in MARKS])
+    limited = load_stream(tmp_path, multi_label=True, limit=20)
+    assert np.concatenate([split.labels for split in limited[0].splits]).shape == (20, 4)
+    assert load_stream(tmp_path).classes == ["0,1", "1", "2"]
+    save(names, "z\ny\n")
+    assert "row 4: label 2 has no name" in refusal(tmp_path, multi_label=True)
+
+
+def test_a_first_row_with_a_rare_list_of_labels_is_no_header(save):
+    rows = [
+        ("The first post", "joy|anger|pride"),
+        *zip(POSTS.text, map("|".join, MOODS), strict=True),
+    ]
+    path = save("a.tsv", table(rows[1:], rows[0], delimiter="\t"))
+    assert pairs(path, multi_label=True)[0] == ("The first post", ["joy", "anger", "pride"])
+
+
+@pytest.mark.parametrize("late", ["3,4", "1,0", "joy; anger", "['a', 'b']"])
+def test_a_list_is_not_taken_for_a_class_in_silence(late):
+    frame = numbered(1500, ["1", "2"])
+    with warnings.catch_warnings(action="error", category=Notice):
+        load_stream(frame)
+    frame.loc[1400:, "label"] = late
+    with pytest.warns(Notice, match=r"multi_label=True \(--multi-label\)"):
+        load_stream(frame)
+
+
+def test_classes_are_dealt_into_tasks():
+    def dealt(**options):
+        stream = load_stream({"shop": numbered(700, [*"abcdefg"])}, classes_per_task=3, **options)
+        assert [task.name for task in stream] == ["shop 1", "shop 2"]
+        return [[y for s in task.splits for y in s.named(stream.classes)] for task in stream]
+
+    first, second = dealt()
+    assert (len(first), len(second)) == (300, 400)
+    assert sorted([*set(first), *set(second)]) == [*"abcdefg"]
+    assert [(len(rows), set(rows)) for rows in dealt(limit=90)] == [
+        (90, set(first)),
+        (90, set(second)),
+    ]
+    assert any(set(dealt(seed=seed)[0]) != set(first) for seed in (1, 2))
+    assert "needs a single task" in refusal("sample", classes_per_task=2)
+    assert "one label a row" in refusal(FLAGS, multi_label=True, classes_per_task=2)
+    assert "classes_per_task=1" in refusal(FRAME, classes_per_task=1)
+
+
+def test_whole_columns_line_up_with_the_rows(save):
+    path = save("a.csv", "shop,text,tags\nLeeds,Fits,a|b\nYork,,\n,Small,#N/A\n")
+    assert read_columns(path, Options(label="tags", group="shop", multi_label=True)) == {
+        "text": ["Fits", "", "Small"],
+        "label": [("a", "b"), (), None],
+        "group": ["Leeds", "York", ""],
+    }

@@ -7,7 +7,7 @@ __all__ = ['Kept', 'MOVED', 'Options', 'Layout', 'find_layout', 'announce', 'sor
            'folder_parts', 'find_parts', 'Pile', 'Piles', 'Inspection', 'class_names', 'check_pile', 'read_part',
            'to_task', 'summary', 'announce_doubts']
 
-# %% ../../nbs/released/02_tables.ipynb #a79f4f66
+# %% ../../nbs/released/02_tables.ipynb #bd00f88f
 import random
 from collections import ChainMap, Counter, namedtuple
 from collections.abc import Iterable, Iterator
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from ..core.errors import notice
 from ..core.tasks import Task
 from ..tables import files, labels, roles, sources, table, tasks
-from ..tables.sources import Finder, Part
+from ..tables.sources import Part, Walk
 from ..text.sources import named_sets
 
 # %% ../../nbs/released/02_tables.ipynb #bd31d73b
@@ -62,11 +62,11 @@ def sort_row(table: table.Table, layout: Layout, label: str, task: str, split: s
 def examples(table: table.Table, layout: Layout, max_words: int | None = None) -> Any:
     return roles.examples(table, _new(layout), max_words)
 
-# %% ../../nbs/released/02_tables.ipynb #70f5bb49
-def _announced(finder: Finder, parts: Iterable[Any]) -> Iterator[Part]:
+# %% ../../nbs/released/02_tables.ipynb #516ddc66
+def _announced(walk: Walk, parts: Iterable[Any]) -> Iterator[Part]:
     for part in chain(parts, [None]):
-        while finder.notes:
-            notice(finder.notes.pop(0))
+        while walk.notes:
+            notice(walk.notes.pop(0))
         if part:
             yield part._replace(layout=_old(part.layout))
 
@@ -74,25 +74,25 @@ def _announced(finder: Finder, parts: Iterable[Any]) -> Iterator[Part]:
 def to_parts(
     task: str, split: str, table: Any, options: Options, spare: bool = False
 ) -> list[Part]:
-    finder = Finder(options)
-    return list(_announced(finder, finder.in_table(table, task, split, spare)))
+    walk = Walk(options)
+    return list(_announced(walk, sources.table_parts(walk, table, task, split, spare)))
 
 
 def file_parts(
     path: Path, task: str, split: str, options: Options, spare: bool = False, prefix: str = ""
 ) -> list[Part]:
-    finder = Finder(options)
-    return list(_announced(finder, finder.in_file(path, task, split, spare, prefix)))
+    walk = Walk(options)
+    return list(_announced(walk, sources.file_parts(walk, path, task, split, spare, prefix)))
 
 
 def folder_parts(folder: Path, options: Options) -> Iterator[Part]:
-    finder = Finder(options)
-    return _announced(finder, finder.in_folder(folder))
+    walk = Walk(options)
+    return _announced(walk, sources.folder_parts(walk, folder))
 
 
 def find_parts(source: Any, options: Options) -> Iterator[Part]:
-    finder = Finder(options, named_sets(source))
-    return _announced(finder, sources.find_parts(source, finder))
+    walk = Walk(options, named_sets(source))
+    return _announced(walk, sources.find_parts(walk, source))
 
 # %% ../../nbs/released/02_tables.ipynb #737505b8
 Kept = namedtuple("Kept", "ticket place text label split")

@@ -57,10 +57,13 @@ def class_name(text: str, declared: list[str]) -> str:
         return declared[int(value)] if 0 <= value < len(declared) else ""
     return text if text.isascii() and text.isdigit() else str(int(value))
 
-# %% ../../nbs/tables/03_labels.ipynb #fdd3302b
+# %% ../../nbs/tables/03_labels.ipynb #8c36986a
 def clean_text(value: Any) -> str:
     "A text as it was typed: plain spaces, composed accents, no NUL and no half characters."
-    raw = cell(value).encode(errors="replace")
+    text = cell(value)
+    if text.isascii() and "\0" not in text and len(text) <= MAX_TEXT_BYTES:
+        return text
+    raw = text.encode(errors="replace")
     if len(raw) > MAX_TEXT_BYTES:
         raise InputError("a text is over 10 MB; shorten it.")
     text = re.sub("[\xa0\u2007\u202f]", " ", raw.decode()).replace("\0", "")
@@ -77,13 +80,14 @@ def listed_labels(value: Any, declared: list[str]) -> tuple[str, ...] | None:
     names = {key(name): name for text in listed if (name := class_name(text, declared))}
     return tuple(names.values()) if names or not listed else None
 
-# %% ../../nbs/tables/03_labels.ipynb #7d1e1e69
+# %% ../../nbs/tables/03_labels.ipynb #aa4b8460
 YES, NO = {"1", "True", "yes", "x"}, {"0", "False", "no", ""}
 
 
 def mark(value: Any) -> str:
-    "One spelling for each of the marks in `YES` and `NO`."
-    return class_name(key(cell(value)), [])
+    "One spelling for each of the marks in `YES` and `NO`, and -1 for a missing value."
+    text = key(cell(value))
+    return (class_name(text, []) or "-1") if text else ""
 
 
 def marked_labels(cells: Sequence[Any], names: list[str]) -> tuple[str, ...] | None:

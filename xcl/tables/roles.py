@@ -4,13 +4,15 @@
 
 # %% auto #0
 __all__ = ['ROLES', 'Columns', 'PAIRS', 'NOT_LABELS', 'SPLITS', 'TOO_LONG', 'Label', 'TOTAL', 'MAX_ROWS_KEPT', 'MAX_ROWS_READ',
-           'Options', 'named', 'all_named', 'Rivals', 'only', 'holds_marks', 'text_column', 'known_pair', 'as_pair',
-           'repeating', 'label_column', 'label_columns', 'find_roles', 'Layout', 'find_layout', 'doubts', 'Example',
-           'label_of', 'sort_row', 'label_cell', 'warn_of_lists', 'examples', 'too_many', 'main_table', 'read_columns']
+           'Options', 'named', 'all_named', 'Rivals', 'as_flags', 'only', 'holds_marks', 'text_column', 'known_pair',
+           'as_pair', 'repeating', 'label_column', 'label_columns', 'find_roles', 'Layout', 'find_layout', 'doubts',
+           'Example', 'label_of', 'sort_row', 'label_cell', 'warn_of_lists', 'examples', 'too_many', 'main_table',
+           'value_of', 'read_columns']
 
-# %% ../../nbs/tables/04_roles.ipynb #215bbf6f
+# %% ../../nbs/tables/04_roles.ipynb #352a1b2b
 import os
 import re
+import shlex
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -27,6 +29,7 @@ from xcl.tables.table import (
     NESTED,
     TEXTS,
     NoColumn,
+    Row,
     Table,
     cell,
     items,
@@ -36,7 +39,7 @@ from xcl.tables.table import (
     words,
 )
 
-# %% ../../nbs/tables/04_roles.ipynb #5b92b8d1
+# %% ../../nbs/tables/04_roles.ipynb #368142bd
 ROLES = ("text", "label", "task", "group")  # those that a user can name
 Columns = str | Sequence[str] | None
 
@@ -63,7 +66,9 @@ class Options:
                 check_count(name, value, least)
                 object.__setattr__(self, name, int(value))  # NumPy's integers are not JSON
         for role in ROLES:
-            if isinstance(value := getattr(self, role), Collection) and not isinstance(value, str):
+            if isinstance(value := getattr(self, role), set):
+                raise InputError(f"{role}= is a set, which has no order; give a list.")
+            if isinstance(value, Collection) and not isinstance(value, str):
                 names = list(map(str, value))
                 object.__setattr__(self, role, names[0] if len(names) == 1 else names or None)
 
@@ -79,7 +84,7 @@ class Options:
         names = [piece for name in self.names(*ROLES) for piece in {name, *name.split(",")}]
         return read_file(path, names, self.encoding, self.multi_label)
 
-# %% ../../nbs/tables/04_roles.ipynb #f2a61fe5
+# %% ../../nbs/tables/04_roles.ipynb #175b000b
 def named(table: Table, option: str, name: str) -> int:
     "The position of the column that the user named with `option`."
     for spell in (str, key, plain):
@@ -92,7 +97,7 @@ def named(table: Table, option: str, name: str) -> int:
         f"give {option}= (--{option}) one of {listing(table.columns)}."
     )
 
-
+# %% ../../nbs/tables/04_roles.ipynb #7e66aed8
 def all_named(table: Table, option: str, names: list[str]) -> list[int]:
     "The positions of the columns that the user named with `option`."
     if len(names) == 1 and plain(names[0]) not in map(plain, table.columns):
@@ -101,13 +106,19 @@ def all_named(table: Table, option: str, names: list[str]) -> list[int]:
         raise InputError(f"{option}= (--{option}) names {listing(names)}; give at most {most}.")
     return [named(table, option, name) for name in names]
 
-# %% ../../nbs/tables/04_roles.ipynb #85e4f137
+# %% ../../nbs/tables/04_roles.ipynb #c5a01295
 class Rivals(NoColumn):
-    "Several columns fit a role equally well."
+    "Several columns could be the text."
 
-    names: Sequence[str] = ()
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = names
 
 
+def as_flags(names: Sequence[str]) -> str:
+    return " ".join(f"--text {shlex.quote(name)}" for name in names)
+
+# %% ../../nbs/tables/04_roles.ipynb #2039b02d
 def only(table: Table, option: str, found: Sequence[int]) -> int:
     "The one candidate for the role `option`."
     if len(found) == 1:
@@ -115,13 +126,12 @@ def only(table: Table, option: str, found: Sequence[int]) -> int:
     names, remedy = [table.columns[i] for i in found], f"name it with {option}= (--{option})"
     if not found:
         raise NoColumn(f"{table.where} has no {option} among {listing(table.columns)}; {remedy}.")
+    tie = f"{table.where}: the {option} could be any of {listing(names)}; {remedy}"
     if option == "text":
-        remedy += f", or a pair with --text {names[0]} --text {names[1]}"
-    elif all(holds_marks(table, i) for i in found):
-        remedy += ", or take them all with multi_label=True (--multi-label)"
-    error = Rivals(f"{table.where}: the {option} could be any of {listing(names)}; {remedy}.")
-    error.names = names
-    raise error
+        raise Rivals(f"{tie}, or a pair with {as_flags(names[:2])}.", names)
+    if all(holds_marks(table, i) for i in found):
+        raise NoColumn(f"{tie}, or take them all with multi_label=True (--multi-label).")
+    raise NoColumn(f"{tie}.")
 
 
 def holds_marks(table: Table, column: int) -> bool:
@@ -141,7 +151,7 @@ def text_column(table: Table, taken: Collection[int | None] = ()) -> int:
     most = max((letters[i] for i in found), default=0)
     return only(table, "text", [i for i in found if 2 * letters[i] >= most])
 
-# %% ../../nbs/tables/04_roles.ipynb #ad4b3d3a
+# %% ../../nbs/tables/04_roles.ipynb #1acc6247
 PAIRS = [(f"{name}1", f"{name}2") for name in ("sentence", "text", "question", "sent", "s")]
 PAIRS += [("texta", "textb"), ("sentencea", "sentenceb"), ("premise", "hypothesis")]
 PAIRS += product(["question", "query"], ["passage", "context", "answer"])
@@ -153,15 +163,15 @@ def known_pair(names: Sequence[str]) -> list[str]:
     found = [pair for pair in PAIRS if set(pair) <= set(spelled)]
     return [spelled[name] for name in found[0]] if len(found) == 1 else []
 
-
+# %% ../../nbs/tables/04_roles.ipynb #a35062c4
 def as_pair(rivals: Rivals, options: Options) -> Options:
     "`options` with the two rivals as the text, if they are a known pair. Else the error stands."
-    if options.text or len(rivals.names) > 2 or not (pair := known_pair(rivals.names)):
+    if len(rivals.names) > 2 or not (pair := known_pair(rivals.names)):
         raise rivals
     notice(f"Columns {listing(pair)} are read as a pair of texts; text= (--text) names others.")
     return replace(options, text=pair)
 
-# %% ../../nbs/tables/04_roles.ipynb #73b1e306
+# %% ../../nbs/tables/04_roles.ipynb #9e1dc7ed
 NOT_LABELS = {"id", "index", "unnamed", "votes", "helpful", "count", "date", "time", "year"}
 NOT_LABELS |= {"task", "split", "user", "author", "price"}
 
@@ -172,7 +182,7 @@ def repeating(table: Table, free: list[int], lists: bool) -> list[int]:
     values = {i: list(map(key, table.values(i, lists))) for i in found}
     return [i for i in found if len(values[i]) > len(set(values[i])) * (1.5 if free[1:] else 1)]
 
-
+# %% ../../nbs/tables/04_roles.ipynb #5f379f4f
 def label_column(table: Table, taken: Collection[int | None] = (), lists: bool = False) -> int:
     "The position of the column that holds the labels; with `lists`, perhaps several in a cell."
     names = {i: plain(name) for i, name in enumerate(table.columns) if i not in taken}
@@ -250,15 +260,14 @@ def find_layout(table: Table, options: Options) -> Layout:
         return Layout(at, labels.holds_stars(table.columns[label], table.values(label)))
     return Layout(at, options.stars)
 
-# %% ../../nbs/tables/04_roles.ipynb #d3abcbaf
+# %% ../../nbs/tables/04_roles.ipynb #a9d50b7c
 def doubts(table: Table, layout: Layout, options: Options) -> Iterator[str]:
     "A notice for each guess behind `layout`."
     text, label = (table.columns[layout.at[role][0]] for role in ("text", "label"))
     others = {plain(name) for name in table.columns if name != text}
     rivalled = others & {"summary", "title", "description", *TEXTS}
     if options.text is None and (plain(text) not in TEXTS or rivalled):
-        pair = " --text ".join(known_pair(table.columns))
-        more = f", and --text {pair} a pair" if pair else ""
+        more = f", and {as_flags(pair)} a pair" if (pair := known_pair(table.columns)) else ""
         yield f"Column {text!r} is taken for the text; text= (--text) names another{more}."
     if options.label is None and layout.at["label"][1:]:
         yield f"The labels are the columns {listing(layout.classes(table))}; see label= (--label)."
@@ -283,7 +292,7 @@ class Example(NamedTuple):
     split: str
     dropped: str  # why the row is of no use; empty if it is
 
-# %% ../../nbs/tables/04_roles.ipynb #6ffbb22f
+# %% ../../nbs/tables/04_roles.ipynb #4235b562
 def label_of(table: Table, layout: Layout, cells: Sequence[Any]) -> Label | None:
     "What the cells of a row's label columns say; None if the row has not been labelled."
     classes = layout.classes(table)
@@ -294,7 +303,7 @@ def label_of(table: Table, layout: Layout, cells: Sequence[Any]) -> Label | None
     name = labels.class_name(cells[0], classes)
     return None if not name or (layout.stars and key(name) in ("na", "none", "-")) else name
 
-
+# %% ../../nbs/tables/04_roles.ipynb #9ecf7a31
 def sort_row(table: Table, layout: Layout, task: str, split: str, *cells: Any) -> tuple[Any, ...]:
     "An `Example` less its text, from the cells of its task, its split and its labels."
     task = labels.class_name(task, table.declared(layout.first("task")))
@@ -307,12 +316,12 @@ def sort_row(table: Table, layout: Layout, task: str, split: str, *cells: Any) -
     homeless = "task" in layout.at and not task
     return label, task, SPLITS.get(key(split), ""), "no task" if homeless else ""
 
-# %% ../../nbs/tables/04_roles.ipynb #8a65811d
+# %% ../../nbs/tables/04_roles.ipynb #228564b1
 def label_cell(value: Any, multi_label: bool) -> Any:
     "A label's cell in a form that can be hashed."
-    if isinstance(value, NESTED) and (multi_label or len(value) < 2):
-        return tuple(items(value)) if multi_label else "".join(items(value))
-    return cell(value)
+    if multi_label and isinstance(value, (*NESTED, set)):
+        return tuple(items(value))
+    return "".join(items(value)) if isinstance(value, NESTED) and len(value) < 2 else cell(value)
 
 
 def warn_of_lists(table: Table, cells: Iterable[str]) -> None:
@@ -323,7 +332,7 @@ def warn_of_lists(table: Table, cells: Iterable[str]) -> None:
             "if it lists several labels, pass multi_label=True (--multi-label)."
         )
 
-# %% ../../nbs/tables/04_roles.ipynb #e56dd388
+# %% ../../nbs/tables/04_roles.ipynb #442d0650
 TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt) ?:?")
 
 
@@ -342,11 +351,8 @@ def examples(table: Table, layout: Layout, max_words: int | None = None) -> Iter
             cells = [label_cell(row[at], layout.multi_label) for at in layout.at["label"]]
             task = "" if task_at is None else cell(row[task_at])
             split = "" if split_at is None else cell(row[split_at])
-            total = (
-                following is end
-                and TOTAL.fullmatch(key(whole))
-                and number(str(cells[0])) is not None
-            )
+            last = following is end
+            total = last and TOTAL.fullmatch(key(whole)) and number(str(cells[0])) is not None
             label, task, split, why = sort(task, split, *(cells if whole and not total else ()))
         except InputError as error:
             raise InputError(f"{table.where}, row {place}: {error}") from None
@@ -359,7 +365,7 @@ def examples(table: Table, layout: Layout, max_words: int | None = None) -> Iter
         yield Example(text, label, task, split, why)
     warn_of_lists(table, seen)
 
-# %% ../../nbs/tables/04_roles.ipynb #985e7ac1
+# %% ../../nbs/tables/04_roles.ipynb #6713d879
 MAX_ROWS_KEPT, MAX_ROWS_READ = 2_000_000, 10_000_000
 
 
@@ -381,7 +387,16 @@ def main_table(file: Path, options: Options) -> Table:
         notice(f"Only {table.where} is read; save another sheet as a file of its own.")
     return table
 
-# %% ../../nbs/tables/04_roles.ipynb #590a3c3d
+
+def value_of(role: str, table: Table, layout: Layout, row: Row) -> Any:
+    "What a row holds for a role: its labels, a pair, or else one string."
+    at = layout.at[role]
+    if role == "label":
+        return label_of(table, layout, [label_cell(row[i], layout.multi_label) for i in at])
+    text = labels.clean_text(row[at[0]])
+    return Pair(text, labels.clean_text(row[at[1]])) if len(at) > 1 else text
+
+# %% ../../nbs/tables/04_roles.ipynb #f64cdd66
 def read_columns(
     path: str | os.PathLike[str],  # a table, or a `.txt` file of texts
     options: Options,  # each role that it names is read, and the text in any case
@@ -393,24 +408,17 @@ def read_columns(
         at = find_roles(table, options, ["text"])
     except Rivals as rivals:
         at = find_roles(table, as_pair(rivals, options), ["text"])
-    name = table.columns[at["text"][0]]
-    if (
-        options.text is None
-        and len(at["text"]) == 1 < len(table.columns)
-        and plain(name) not in TEXTS
-    ):
+    name, *second = (table.columns[i] for i in at["text"])
+    if not (options.names("text") or second) and table.columns[1:] and plain(name) not in TEXTS:
         notice(f"Column {name!r} is taken for the text; see text= (--text).")
     layout = Layout(at, multi_label=options.multi_label)
-
-    def value(role: str, cells: list[Any]) -> Any:
-        if role == "label":
-            return label_of(table, layout, [label_cell(v, layout.multi_label) for v in cells])
-        return Pair(*map(labels.clean_text, cells)) if cells[1:] else labels.clean_text(cells[0])
-
     columns: dict[str, list[Any]] = {role: [] for role in at}
-    for _, row in islice(table.rows, most + 1):
-        for role, column in columns.items():
-            column.append(value(role, [row[i] for i in at[role]]))
+    for place, row in islice(table.rows, most + 1):
+        try:
+            for role, column in columns.items():
+                column.append(value_of(role, table, layout, row))
+        except InputError as error:
+            raise InputError(f"{table.where}, row {place}: {error}") from None
     if len(columns["text"]) > most:
         raise too_many("rows", most, "give xcl a part of it")
     return columns

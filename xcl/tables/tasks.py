@@ -7,7 +7,7 @@ __all__ = ['DATES', 'Kept', 'each', 'commonest_first', 'Sample', 'in_order', 'cl
            'Samples', 'read_part', 'chosen_columns', 'read_source', 'deal_classes', 'to_split', 'present', 'to_task',
            'summary', 'announce_doubts', 'Inspection']
 
-# %% ../../nbs/tables/06_tasks.ipynb #bd942898
+# %% ../../nbs/tables/06_tasks.ipynb #c195df6d
 import heapq
 import json
 import os
@@ -47,7 +47,7 @@ from xcl.tables.roles import (
     examples,
     too_many,
 )
-from .sources import Finder, NamedSet, Part, find_parts
+from .sources import NamedSet, Part, Walk, find_parts
 from .table import key, number
 
 # %% ../../nbs/tables/06_tasks.ipynb #030aebc1
@@ -203,7 +203,7 @@ class Samples(dict[str, Sample]):
         if self.kept > self.most_kept:
             raise too_many("rows", self.most_kept, "keep fewer a task with limit= (--limit)")
 
-# %% ../../nbs/tables/06_tasks.ipynb #b559383c
+# %% ../../nbs/tables/06_tasks.ipynb #40631963
 def read_part(part: Part, samples: Samples) -> None:
     "Sort a table's rows into samples. Rows that name no task are counted with its first task."
     table, layout, known = part.table, part.layout, len(samples)
@@ -227,7 +227,7 @@ def read_part(part: Part, samples: Samples) -> None:
     for name in in_order(list(samples)[known:]):
         samples[name] = samples.pop(name)
 
-
+# %% ../../nbs/tables/06_tasks.ipynb #9d609ed8
 def chosen_columns(part: Part) -> str:
     "The roles of a part's columns, in words."
     at, names = part.layout.at, part.table.columns
@@ -236,21 +236,21 @@ def chosen_columns(part: Part) -> str:
     chosen[1] += " (1-2 stars negative, 4-5 positive)" * part.layout.stars
     return ", ".join(chosen)
 
-# %% ../../nbs/tables/06_tasks.ipynb #97cf13f8
+# %% ../../nbs/tables/06_tasks.ipynb #4f8fc6dd
 def read_source(source: Any, samples: Samples, named_sets: Mapping[str, NamedSet]) -> Samples:
     "The empty `samples`, filled from `source`."
-    finder = Finder(samples.options, named_sets)
+    walk = Walk(samples.options, named_sets)
     try:
-        for part in find_parts(source, finder):
+        for part in find_parts(walk, source):
             read_part(part, samples)
-        if not samples and finder.left_out and isinstance(finder.left_out[0], Rivals):
-            raise finder.left_out[0]
+        if not samples and walk.left_out and isinstance(walk.left_out[0], Rivals):
+            raise walk.left_out[0]
     except Rivals as rivals:
         options = as_pair(rivals, samples.options)
-        finder.notes.clear()
+        walk.notes.clear()
         return read_source(source, samples.afresh(options), named_sets)
     finally:
-        for note in dict.fromkeys(finder.notes):
+        for note in dict.fromkeys(walk.notes):
             notice(note)
     if not samples:
         where = source if isinstance(source, str | os.PathLike) else "The source"
@@ -349,7 +349,7 @@ def announce_doubts(samples: list[Sample], classes: list[str]) -> None:
     if lone := [name for name, count in by_class(labels, classes).items() if count == 1]:
         notice(f"Only one row is labelled {listing(lone)}; check for a slip.")
 
-# %% ../../nbs/tables/06_tasks.ipynb #eece4a8b
+# %% ../../nbs/tables/06_tasks.ipynb #c2eadf10
 class Inspection:
     "The tasks of a source as they were read. Print it for a summary."
 
@@ -367,7 +367,7 @@ class Inspection:
         if size:
             task_of = deal_classes(found, size, options.seed)
             found = found.afresh(replace(found.options, limit=options.limit), task_of)
-            for part in find_parts(source, Finder(found.options, sets)):
+            for part in find_parts(Walk(found.options, sets), source):
                 read_part(part, found)
         self.seed, self.samples = options.seed, list(found.values())
         for sample in self.samples:
