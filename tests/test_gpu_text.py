@@ -6,10 +6,11 @@ import torch
 
 import xcl
 from xcl.core.tasks import Split, rng_for
+from xcl.explain.networks import Batch, Head
+from xcl.explain.tagger import Tagger
+from xcl.explain.teachers import Lesson
 from xcl.text import LLE, LRP, Classifier, Lime, Student
 from xcl.text.finetune import finetune
-from xcl.text.networks import Batch, Head, Tagger
-from xcl.text.teachers import Lesson
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -66,7 +67,9 @@ def test_fine_tuning_in_halves_learns_the_same(tiny, stream):
 
 
 def test_teaching_works_under_bfloat16(clf, stream, quick, monkeypatch):
-    monkeypatch.setattr(clf, "roughly", lambda: torch.autocast(clf.device.type, torch.bfloat16))
+    monkeypatch.setattr(
+        clf, "low_precision", lambda: torch.autocast(clf.device.type, torch.bfloat16)
+    )
     lle = LLE(clf, **quick).learn(stream[0])
     assert np.isfinite(lle.evaluate().query("metric == 'faithfulness'").value).all()
     assert {weight.dtype for weight in clf.model.parameters()} == {torch.float32}

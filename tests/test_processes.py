@@ -15,14 +15,14 @@ import os, sys
 from pathlib import Path
 from xcl.cli import main
 from xcl.experiments.jobs import Job, run_jobs
-from xcl.text.teachers import Perturbations
+from xcl.explain.teachers import Perturbations
 
 out, teach = Path(sys.argv[1]), Perturbations.teach
 rank = os.environ["RANK"]
 
 def counted(self, readings):
     with open(out / f"taught-by-{rank}", "a") as log:
-        log.writelines(f"{reading.text!r}\\n" for reading in readings)
+        log.writelines(f"{reading.input!r}\\n" for reading in readings)
     return teach(self, readings)
 
 Perturbations.teach = counted

@@ -106,9 +106,9 @@ def test_a_head_keeps_its_meaning_when_the_classes_come_in_another_order(tiny, s
         ({"problem_type": "multi_label_classification"}, "multi-label"),
     ],
 )
-def test_other_kinds_of_model_are_refused_by_name(tiny, config, message):
+def test_a_model_of_another_kind_than_the_task_is_refused_by_name(tiny, stream, config, message):
     with pytest.raises(xcl.InputError, match=message):
-        Classifier.from_pretrained(tiny(**config))
+        LLE(tiny(**config)).learn(stream[0])
 
 
 def test_a_model_with_no_head_is_no_regression_model_whatever_its_config_says(tiny, tmp_path):

@@ -1,9 +1,11 @@
+from . import explain as explain
 from . import text as text
 from . import vision as vision
 from .core.errors import InputError as InputError
 from .core.errors import Notice as Notice
 from .core.scores import accuracy_matrix as accuracy_matrix
 from .core.scores import significance as significance
+from .core.tasks import Pair as Pair
 from .core.tasks import Split as Split
 from .core.tasks import Stream as Stream
 from .core.tasks import Task as Task

@@ -20,7 +20,7 @@ from . import __version__
 from .core.draw import for_terminal
 from .core.errors import InputError, Notice
 
-# %% ../nbs/01_cli.ipynb #84c3ad94
+# %% ../nbs/01_cli.ipynb #9dcec09a
 class Parser(argparse.ArgumentParser):
     "Leaves out flags that were not given, and reports a mistake in one line."
 
@@ -31,11 +31,29 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see '{self.prog} --help'.")
 
 
+class _Columns(argparse.Action):
+    "One column's name, or a list of them if the flag is repeated."
+
+    def __call__(self, parser: Any, found: Any, value: Any, flag: Any = None) -> None:
+        earlier = getattr(found, self.dest, [])
+        names = [earlier] if isinstance(earlier, str) else earlier
+        setattr(found, self.dest, [*names, value] if set(names) - {value} else value)
+
+
 def _add_reading(command: Parser) -> None:
     add = command.add_argument
-    add("source", help="a table, a folder of tables (a task each), 'amazon' or 'sample'")
+    add(
+        "source",
+        help="a table, a folder of tables (a task each), 'amazon', 'banking77' or 'sample'",
+    )
     _add_text_column(command)
-    add("--label", metavar="COL", help="the column of labels or star ratings")
+    add("--label", action=_Columns, metavar="COL", help="the column of labels or star ratings")
+    add(
+        "--multi-label",
+        action="store_true",
+        help="a text may have several labels: as 'a,b' in a cell, or a --label column for each",
+    )
+    add("--classes-per-task", type=int, metavar="N", help="deal the classes into tasks of N")
     add("--task", metavar="COL", help="a column that names each row's task")
     add("--stars", action=argparse.BooleanOptionalAction, help="read labels 1 to 5 as ratings")
     add("--limit", type=int, metavar="N", help="use a random N rows of each task")
@@ -44,7 +62,8 @@ def _add_reading(command: Parser) -> None:
 
 
 def _add_text_column(command: Parser) -> None:
-    command.add_argument("--text", metavar="COL", help="the column of texts")
+    about = "the column of texts; give it twice for pairs"
+    command.add_argument("--text", action=_Columns, metavar="COL", help=about)
     command.add_argument("--encoding", help="the files' encoding, such as cp1250")
 
 
@@ -68,7 +87,7 @@ def _add_settings(command: Parser, settings: Any) -> None:
             help=item.metadata["about"] + default,
         )
 
-# %% ../nbs/01_cli.ipynb #f0023f59
+# %% ../nbs/01_cli.ipynb #fdc27080
 def make_parser(with_settings: bool = False) -> Parser:
     "All commands. The flags for `LLESettings` need torch, so they are added only on request."
     parser = Parser(prog="xcl", description="Explainable continual learning.")
@@ -95,12 +114,14 @@ def make_parser(with_settings: bool = False) -> Parser:
     _add_reading(text)
     _add_output(text)
     text.add_argument(
-        "--model", metavar="M", help="a Hugging Face name or folder; MiniLM by default"
+        "--model",
+        metavar="M",
+        help="a Hugging Face name or folder, or an adapter's; MiniLM by default",
     )
     text.add_argument("--teacher", choices=["lime", "lime-package", "lrp"])
     text.add_argument("--preset", choices=["default", "paper"])
     if with_settings:
-        from xcl.text.lle import LLESettings
+        from xcl.text.settings import LLESettings
 
         _add_settings(text, LLESettings)
 
@@ -122,7 +143,9 @@ def make_parser(with_settings: bool = False) -> Parser:
 
     explain = command(commands, "explain", "explain", "explain texts or images with a run")
     explain.add_argument("run", type=Path)
-    explain.add_argument("inputs", nargs="*", metavar="TEXT|IMAGE")
+    explain.add_argument(
+        "inputs", nargs="*", metavar="TEXT|IMAGE", help="for pairs, two texts each"
+    )
     explain.add_argument("--file", metavar="F", help="a table of texts, or a .txt with one a line")
     _add_text_column(explain)
     explain.add_argument(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ExplainCallback']
 
-# %% ../../nbs/api/03_callback.ipynb #a9f8e7f6
+# %% ../../nbs/api/03_callback.ipynb #f16dee9e
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -15,26 +15,27 @@ from transformers import TrainerCallback
 from ..core.errors import InputError
 from ..core.processes import alone
 from ..core.runs import differences, writing
+from ..explain.student import check_enough
 from ..show.report import write_report
 from ..text.classifier import Classifier
-from ..text.lle import LLE
-from ..text.student import check_teachable
-from ..text.words import as_texts
+from ..text.lle import LLE, as_label_names
+from ..text.records import Codebook
+from ..text.words import Text, as_texts
 
-# %% ../../nbs/api/03_callback.ipynb #e902d019
+# %% ../../nbs/api/03_callback.ipynb #8544df2c
 class ExplainCallback(TrainerCallback):
     "Records a step of the run in `out` at every checkpoint. `options` go to `LLE`."
 
     def __init__(
         self,
-        texts: Iterable[str],
+        texts: Iterable[Text],
         out: str | Path,
-        labels: Iterable[Any] | None = None,  # class names, for accuracy
+        labels: Iterable[Any] | None = None,  # for accuracy: a class name a text, or a list of them
         tokenizer: Any = None,
         **options: Any,
     ) -> None:
         self.texts, self.labels = as_texts(texts), None if labels is None else list(labels)
-        check_teachable(self.texts, self.labels)
+        check_enough(self.texts, self.labels)
         self.out, self.tokenizer, self.options = Path(out), tokenizer, options
 
     @alone()  # the Trainer's other processes take no part
@@ -45,8 +46,8 @@ class ExplainCallback(TrainerCallback):
         if tokenizer is None:
             raise InputError("ExplainCallback needs the tokenizer; give Trainer processing_class=.")
         self.classifier = Classifier(model, tokenizer, device=model.device)
-        for label in dict.fromkeys(self.labels or []):
-            self.classifier.index_of(label)  # refuses a class that the model lacks
+        if names := as_label_names(self.labels, self.classifier):
+            Codebook().encode(self.texts, names, self.classifier)  # refuses an unknown class
         self.lle = self._resumed(LLE(self.classifier, **self.options))
 
     def _resumed(self, new: LLE) -> LLE:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['check_explainer', 'check_learner']
 
-# %% ../../nbs/api/02_checks.ipynb #60e43971
+# %% ../../nbs/api/02_checks.ipynb #f56a5321
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from inspect import signature
@@ -19,6 +19,7 @@ import torch
 from ..core.device import seeded
 from ..core.errors import InputError
 from ..core.storage import load_tree, save_tree
+from ..core.tasks import Pair
 from ..text.explanation import Explanation
 from ..text.words import as_texts
 from ..vision.images import as_images
@@ -35,16 +36,18 @@ def _same(first: Sequence[Any], second: Sequence[Any], tolerance: float = 1e-3) 
     scale = max(np.abs(a).max(initial=0) for a, _ in pairs)
     return all(a.shape == b.shape and np.allclose(a, b, 0, tolerance * scale) for a, b in pairs)
 
-# %% ../../nbs/api/02_checks.ipynb #fe3e2bd9
-def _word_scores(explainer: Any, texts: list[str]) -> list[Any]:
+# %% ../../nbs/api/02_checks.ipynb #9ff88f98
+def _word_scores(explainer: Any, texts: list[Any]) -> list[Any]:
     given = list(texts)
     found = explainer.explain(given)
     _require(given == texts, "explain leaves its list of texts alone")
     _require(all(isinstance(e, Explanation) for e in found), "explain returns Explanations")
     _require([e.text for e in found] == texts, "there is one explanation a text, in order")
     for e in found:
-        _require([e.text[a:b] for a, b in e.spans] == e.words, "text[start:end] is the word")
-        _require(0 <= e.probability <= 1, "a probability lies between 0 and 1")
+        _require([str(e.text)[a:b] for a, b in e.spans] == e.words, "text[start:end] is the word")
+        _require(e.numbers or 0 <= e.probability <= 1, "a probability lies between 0 and 1")
+        again = Explanation.from_dict(e.to_dict())
+        _require(again.to_dict() == e.to_dict(), "to_dict and from_dict lose nothing")
     return [e.scores for e in found]
 
 
@@ -59,17 +62,25 @@ def _pixel_scores(explainer: Any, images: list[Any]) -> list[Any]:
     _require(np.isfinite(maps).all(), "maps are finite")
     return list(maps)
 
-# %% ../../nbs/api/02_checks.ipynb #7f55ebb0
+# %% ../../nbs/api/02_checks.ipynb #7504b79c
 _TEXTS = ["Lovely colour, but the zip broke.", "good, not good", "", "😀", "It isn't worth $19.99"]
 
 
+def _default_inputs(explainer: Any) -> list[Any]:
+    template = getattr(getattr(explainer, "classifier", None), "template", "")
+    if "{first}" in template or getattr(explainer, "knows_pairs", False):
+        return list(map(Pair, _TEXTS, _TEXTS[1:] + _TEXTS[:1]))
+    return _TEXTS
+
+
 def check_explainer(explainer: Any, inputs: Any = None) -> None:
-    "Check a text explainer, or a saliency method if `inputs` are N×C×H×W images."
-    inputs = _TEXTS if inputs is None else inputs
+    "Check an explainer of texts or pairs, or a saliency method if `inputs` are N×C×H×W images."
+    inputs = _default_inputs(explainer) if inputs is None else inputs
+    inputs = [inputs] if isinstance(inputs, Pair) else inputs
     if not len(inputs):
         raise InputError("There are no inputs to check with; give a few texts or images.")
     scores: Callable[[Any, list[Any]], list[Any]]
-    if isinstance(next(iter(inputs)), str):
+    if isinstance(next(iter(inputs)), str | Pair):
         scores, inputs = _word_scores, as_texts(inputs)
     else:
         images = as_images(inputs, unit=False).to(getattr(inputs, "device", "cpu"))

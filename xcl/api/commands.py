@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['say', 'learn_text', 'learn_vision', 'report', 'explain', 'pooled', 'evaluate', 'demo']
 
-# %% ../../nbs/api/06_commands.ipynb #e6e362c0
+# %% ../../nbs/api/06_commands.ipynb #6bcd69eb
 import json
 import sys
 import time
@@ -26,7 +26,7 @@ from ..core.errors import InputError, listing, notice
 from ..core.processes import leads
 from ..core.runs import Run, writing
 from ..core.scores import Score, ratio_and_error, score_table
-from ..core.tasks import Stream
+from ..core.tasks import Pair, Stream
 from ..show.report import summary, write_report
 from ..text.data import load_stream, read_texts
 from ..text.explanation import to_terminal
@@ -104,7 +104,7 @@ def report(run: Path, examples: bool = True) -> None:
     "`xcl report`."
     print(write_report(run, examples))
 
-# %% ../../nbs/api/06_commands.ipynb #de9dc749
+# %% ../../nbs/api/06_commands.ipynb #c2956a8d
 def explain(run: Path, device: str | None = None, **options: Any) -> None:
     "`xcl explain`."
     kind = "images" if Run(run).kind == "icl" else "texts"
@@ -115,27 +115,45 @@ def explain(run: Path, device: str | None = None, **options: Any) -> None:
         )
     if not (options.get("inputs") or options.get("file")):
         raise InputError(f"There is nothing to explain; give some {kind} after {run}.")
+    columns = Run(run).info.get("source", {}).get("text")
+    if "file" in options and isinstance(columns, list):  # a pair's columns, as they were learned
+        options.setdefault("text", columns)
     show(load(run, device), **options)
+
+
+def _texts_for(student: Any, typed: Sequence[str], read: list[Any]) -> list[Any]:
+    "A student of pairs takes the typed texts two at a time."
+    if not student.knows_pairs:
+        return [*typed, *read]
+    if len(typed) % 2 or any(isinstance(text, str) for text in read):
+        raise InputError(
+            "This run explains pairs; type both texts of each, "
+            "or name a file's two columns with --text A --text B."
+        )
+    return [*map(Pair, typed[::2], typed[1::2]), *read]
 
 
 def _explain_texts(
     explainer: Any,
     inputs: Sequence[str] = (),
     file: str | None = None,
-    text: str | None = None,
+    text: str | list[str] | None = None,
     encoding: str | None = None,
     label: str | None = None,
     effort: int = 0,
     as_json: bool = False,
 ) -> None:
-    texts = [*inputs, *(read_texts(file, text, encoding) if file else [])]
+    student = getattr(explainer, "student", explainer)
+    texts = _texts_for(student, inputs, read_texts(file, text, encoding) if file else [])
     for explanation in explainer.explain(texts, label, effort):
         if as_json:
             print(json.dumps(explanation.to_dict()))
             continue
-        top = ", ".join(f"{word} {score:+.2f}" for word, score in explanation.top(3))
         print(to_terminal(explanation) if sys.stdout.isatty() else for_terminal(explanation.text))
-        print(for_terminal(f"  {explanation.label} {explanation.probability:.1%}: {top}"))
+        several = explanation.output == "labels" and label is None and explanation.prediction
+        for one in map(explanation.of, several or [explanation.label]):
+            top = ", ".join(f"{word} {score:+.2f}" for word, score in one.top(3))
+            print(for_terminal(f"  {one.label} {one.answer()}: {top}"))
 
 # %% ../../nbs/api/06_commands.ipynb #0a8a7987
 def _one_by_one(icl: Any, files: list[str], task: Any, label: Any) -> Iterator[Any]:

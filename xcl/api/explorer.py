@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Explorer', 'TextExplorer', 'ImageExplorer', 'explore']
 
-# %% ../../nbs/api/05_explorer.ipynb #2f5f4d71
+# %% ../../nbs/api/05_explorer.ipynb #7891c094
 from abc import ABC, abstractmethod
 from functools import lru_cache
 from html import escape
@@ -18,6 +18,7 @@ from matplotlib.figure import Figure
 from .loading import load
 from ..core.errors import InputError
 from ..core.runs import Run
+from ..core.tasks import Pair
 from ..show.page import photo
 from ..show.text_report import all_probes
 from ..vision.saliency import draw_evidence, draw_image
@@ -62,18 +63,21 @@ class Explorer(ABC):
         name = escape(self.steps[step - 1].name)
         self.view.value = f"<p>After <b>{name}</b>. <i>{escape(note)}</i></p>{shown}"
 
-# %% ../../nbs/api/05_explorer.ipynb #b2bb4f42
+# %% ../../nbs/api/05_explorer.ipynb #7145e37d
 class TextExplorer(Explorer):
     def chooser(self) -> Any:
-        texts = [explanation.text for explanation in all_probes(self.steps[-1])]
+        probes = all_probes(self.steps[-1])
+        self.pairs, texts = isinstance(probes[0].text, Pair), [str(e.text) for e in probes]
         look = {"description": "Text", "layout": {"width": "95%"}, "continuous_update": False}
         return widgets.Combobox(value=texts[0], options=texts, **look)
 
     def live(self, model: Any, step: int) -> str:
-        return str(model.explain(self.choice.value)._repr_html_())
+        first, _, second = self.choice.value.partition(" | ")
+        text = Pair(first, second) if self.pairs else self.choice.value
+        return str(model.explain(text)._repr_html_())
 
     def stored(self, step: int) -> str | None:
-        found = [e for e in all_probes(self.steps[step - 1]) if e.text == self.choice.value]
+        found = [e for e in all_probes(self.steps[step - 1]) if str(e.text) == self.choice.value]
         return found[0]._repr_html_() if found else None
 
 # %% ../../nbs/api/05_explorer.ipynb #800bf241

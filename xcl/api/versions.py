@@ -5,30 +5,33 @@
 # %% auto #0
 __all__ = ['explain_versions', 'compare_models']
 
-# %% ../../nbs/api/04_versions.ipynb #44d9ad00
+# %% ../../nbs/api/04_versions.ipynb #7280dbd5
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from .loading import load
 from ..core.device import Device
 from ..core.downloads import replacing
 from ..core.draw import for_spreadsheet, for_terminal, spread
 from ..core.errors import InputError, listing
 from ..core.runs import Run
+from ..core.tasks import Pair
+from ..explain.blackbox import find_class
+from ..explain.drift import compare
 from ..show.page import Section, write_page
 from ..show.text_report import drift_section
-from ..text.blackbox import BlackBox, find_class
 from ..text.classifier import Classifier
 from ..text.data import read_texts
-from ..text.drift import compare
 from ..text.explanation import Explanation
 from ..text.student import Student
+from ..text.words import Text
 
-# %% ../../nbs/api/04_versions.ipynb #e7066321
+# %% ../../nbs/api/04_versions.ipynb #a5bb3d1d
 def explain_versions(
-    first: BlackBox, second: BlackBox, texts: Sequence[str], seed: int = 0
+    first: Any, second: Any, texts: Sequence[Text], seed: int = 0
 ) -> tuple[list[Explanation], list[Explanation]]:
     "Both models' explanations of `texts`, ready for `compare`."
+    first, second = Classifier.wrap(first), Classifier.wrap(second)
     if any(find_class(name, second.classes) is None for name in first.classes):
         raise InputError(
             f"The models have different classes, {listing(first.classes)} and "
@@ -39,14 +42,15 @@ def explain_versions(
     student.classifier = second
     return before, student.fit(taught).explain(texts)
 
-# %% ../../nbs/api/04_versions.ipynb #16f34ed5
-def _open(name: str, device: Device) -> BlackBox:
-    if not (Path(name) / "run.json").exists():
-        return Classifier.from_pretrained(name, device=device)
-    if Run(name).kind == "icl":
+# %% ../../nbs/api/04_versions.ipynb #4bcd6a07
+def _open(name: str, device: Device) -> Any:
+    if (Path(name) / "run.json").exists() and Run(name).kind == "icl":
         raise InputError(f"{name} is a run on images; its report shows how its maps changed.")
-    classifier: BlackBox = load(name, device).classifier
-    return classifier
+    return Classifier.wrap(name, device)
+
+
+def _cell(value: Any) -> Any:
+    return for_spreadsheet(str(value)) if isinstance(value, str | Pair) else value
 
 
 def compare_models(
@@ -54,7 +58,7 @@ def compare_models(
     after: str,
     file: str,
     out: Path,
-    text: str | None = None,
+    text: str | list[str] | None = None,
     encoding: str | None = None,
     device: Device = None,
 ) -> None:
@@ -66,7 +70,7 @@ def compare_models(
     old, new = explain_versions(_open(before, device), _open(after, device), texts)
     drift = compare(old, new)
     for name in ("words", "texts", "flips"):
-        table = getattr(drift, name).map(lambda v: for_spreadsheet(v) if isinstance(v, str) else v)
+        table = getattr(drift, name).map(_cell)
         with replacing(out / f"{name}.csv") as partial:
             table.to_csv(partial, index=False, float_format="%.4g")
     sections = [Section("What changed", drift.in_words()), drift_section(old, new, drift)]

@@ -23,7 +23,7 @@ from .stages import Evaluating, Explaining, Learning, Stage
 from .storage import load_tree, reporting_damage, save_tree
 from .tasks import MAX_TASKS, Split, Task
 
-# %% ../../nbs/core/12_driver.ipynb #d7883c6a
+# %% ../../nbs/core/12_driver.ipynb #d4aebbb0
 class Loop:
     "Learns one task after another, and records a `Step` for each."
 
@@ -75,11 +75,17 @@ class Loop:
         for stage in stages(self):
             stage.load_state_dict(state)
 
+    def _write_state(self, folder: Path) -> None:
+        save_tree(self.state_dict(), folder / "state")
+
+    def _read_state(self, folder: Path) -> None:
+        self.load_state_dict(load_tree(folder / "state"))
+
     def restore(self, run: Run, weights: bool = True) -> Self:
         "Take over a stored run. Without `weights`, the model that learns stays as it was given."
         with reporting_damage(run.state):
             self.steps = run.steps()
-            self.load_state_dict(load_tree(run.state / "state"))
+            self._read_state(run.state)
             for stage in stages(self):
                 stage.read_models(run.state, weights)
         return self
@@ -161,14 +167,14 @@ def take_step(
         scores, step.probes = loop._measure()
         step.scores = scores + forgetting([s.scores for s in loop.steps], scores)
 
-# %% ../../nbs/core/12_driver.ipynb #41858bc9
+# %% ../../nbs/core/12_driver.ipynb #b5fd25f0
 def _former(loop: Loop) -> dict[str, Any]:
     return dict(loop.settings.former()) if hasattr(loop.settings, "former") else {}
 
 
 def _commit(loop: Loop, writer: Writer, source: dict[str, Any], keep_all: bool) -> None:
     def write_state(folder: Path) -> None:
-        save_tree(loop.state_dict(), folder / "state")
+        loop._write_state(folder)
         for stage in stages(loop):
             stage.write_models(folder)
 

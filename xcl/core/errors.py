@@ -50,7 +50,7 @@ def check_count(name: str, value: object, least: int = 1, most: int | None = Non
         bounds = f"from {least} to {most:,}" if most else f"of at least {least}"
         raise InputError(f"{name}={value!r} must be a whole number {bounds}.")
 
-# %% ../../nbs/core/01_errors.ipynb #eb0ad7ab
+# %% ../../nbs/core/01_errors.ipynb #297e3a06
 def setting(
     default: Any,
     about: str,
@@ -60,7 +60,8 @@ def setting(
 ) -> Any:
     "A field of `Settings`."
     notes = {"about": about, "choices": choices, "least": least, "formerly": formerly}
-    return field(default=default, metadata=notes)
+    # By keyword only, so that it moves no older field of a subclass.
+    return field(default=default, metadata=notes, kw_only=formerly is not ...)
 
 
 @dataclass(frozen=True)

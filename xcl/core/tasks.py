@@ -6,13 +6,14 @@
 __all__ = ['MAX_TASKS', 'MAX_CLASSES', 'digest', 'rng_for', 'Pair', 'Split', 'Task', 'hold_out', 'first_copies', 'cut_off',
            'make_task', 'natural_key', 'Stream']
 
-# %% ../../nbs/core/02_tasks.ipynb #3be9ca01
+# %% ../../nbs/core/02_tasks.ipynb #64c63c37
 import hashlib
 import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -47,7 +48,7 @@ class Pair(NamedTuple):
     def __str__(self) -> str:
         return f"{self.first} | {self.second}"
 
-# %% ../../nbs/core/02_tasks.ipynb #03e56426
+# %% ../../nbs/core/02_tasks.ipynb #aef357fb
 @dataclass(eq=False, repr=False)
 class Split:
     "Labelled examples."
@@ -79,7 +80,7 @@ class Split:
     def named(self, classes: Sequence[Any]) -> list[Any]:
         "Each example's class or, if it may have several, the list of them."
         if self.multi_label:
-            return [[classes[i] for i in np.flatnonzero(row)] for row in self.labels]
+            return [list(compress(classes, row)) for row in self.labels]
         return [classes[i] for i in self.labels]
 
     def take(self, rows: ArrayLike) -> "Split":

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['SST2', 'MODELS', 'QUICK', 'BenchSize', 'Workload', 'methods', 'quality']
 
-# %% ../../nbs/experiments/13_bench_quality.ipynb #9b9ef62e
+# %% ../../nbs/experiments/13_bench_quality.ipynb #7e6fda34
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -19,18 +20,19 @@ from ..core.device import Device, seeded
 from ..core.tasks import Split, digest, rng_for
 from .lle_jobs import Cached
 from .peers import IntegratedGradients, Occlusion, Shap, lime_package
-from ..text.blackbox import chunks
+from ..explain.attribution import Explainer
+from ..explain.parts import chunks
+from ..explain.refine import Refined
 from ..text.classifier import Classifier
 from ..text.data import load_stream
-from ..text.explanation import Explainer, Explanation
+from ..text.explanation import Explanation
 from ..text.finetune import finetune
-from ..text.lime import Lime
+from ..text.lime import Lime, SmoothLime
 from ..text.metrics import RandomWords, faithfulness
 from ..text.models import SMALL_ENCODER
-from ..text.refine import Refined, SmoothLime
 from ..text.student import Student
 
-# %% ../../nbs/experiments/13_bench_quality.ipynb #9e11201c
+# %% ../../nbs/experiments/13_bench_quality.ipynb #24b5beac
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MODELS = ("minilm", "distilbert", "retrained")
 
@@ -83,7 +85,7 @@ class Workload:
         folder = self.out / self.model / "classifier"
         if not (folder / "xcl.json").exists():  # the last file that `save` writes
             self._train().save(folder)
-        return Classifier.load(folder, self.device)
+        return cast(Classifier, Classifier.load(folder, self.device))
 
     def _train(self) -> Classifier:
         short, count = set(self.short), self.size.trained

@@ -6,8 +6,8 @@
 __all__ = ['SCALES', 'Make', 'LEADER', 'REPLAYS', 'Scale', 'AbsoluteLRP', 'Cached', 'Leader', 'Follower', 'Reference', 'Seed',
            'jobs_of']
 
-# %% ../../nbs/experiments/05_lle_jobs.ipynb #3c9a8f48
-from collections.abc import Callable
+# %% ../../nbs/experiments/05_lle_jobs.ipynb #fb55b50d
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from itertools import product
@@ -19,21 +19,29 @@ from ..core.device import Device
 from ..core.downloads import replacing
 from ..core.driver import Loop
 from ..core.errors import notice
+from ..core.runs import Step
 from ..core.scores import Score
+from ..core.stages import Stage
 from ..core.storage import load_tree, save_tree
 from ..core.tasks import Split, Stream, Task, digest
 from .jobs import Job
-from ..text.blackbox import BlackBox, Floats, Reading
+from ..explain.attribution import Explainer
+from ..explain.blackbox import BlackBox
+from ..explain.parts import Floats, Reading
+from ..explain.teachers import Lesson
 from ..text.data import load_stream
-from ..text.explanation import Explainer, Explanation
+from ..text.evaluating import TextEvaluating
+from ..text.explanation import Explanation
+from ..text.learning import TextLearning
 from ..text.lime import Lime
-from ..text.lle import LLE, PAPER_MODEL, PRESETS
+from ..text.lle import LLE
 from ..text.lrp import LRP
 from ..text.metrics import measure
 from ..text.models import SMALL_ENCODER
 from ..text.records import texts_to_score
+from ..text.settings import PAPER_MODEL, PRESETS
 from ..text.student import StudentSettings
-from ..text.teachers import Lesson
+from ..text.teaching import Teaching
 
 # %% ../../nbs/experiments/05_lle_jobs.ipynb #1e749944
 @dataclass(frozen=True)
@@ -126,23 +134,52 @@ class Cached:
             self.known |= {explanation.text: explanation for explanation in found}
         return [self.known[text] for text in texts]
 
-# %% ../../nbs/experiments/05_lle_jobs.ipynb #a84eb6c6
+# %% ../../nbs/experiments/05_lle_jobs.ipynb #08462319
 LEADER = "black-box"
+
+
+class _Remembering(Teaching):
+    def teach(self, new: list[Any], kept: list[Any], task: Task) -> list[Lesson]:
+        return []
+
+
+class _AccuracyOnly(TextEvaluating):
+    def measure(self, steps: Sequence[Step]) -> tuple[list[Score], Any]:
+        return self.accuracy(steps), None
 
 
 class Leader(LLE):
     "An `LLE` that only fine-tunes the black box."
 
-    def _teach(self, *texts: list[str], **named: Any) -> list[Lesson]:
-        return []
-
-    def _measure(self) -> tuple[list[Score], Any]:
-        return self._accuracy(), None
+    def __init__(self, *given: Any, **named: Any) -> None:
+        super().__init__(*given, **named)
+        self.explaining = _Remembering(self.student, self.learning, self.memory)
+        self.evaluating = _AccuracyOnly(self.learning, self.student)
+        self.explaining.adopt(self.settings)
 
     def describe(self) -> dict[str, Any]:
         "Without the student's settings, so that a new student can follow old black boxes."
         unused = {setting.name for setting in fields(StudentSettings)}
         return {key: value for key, value in super().describe().items() if key not in unused}
+
+
+class _Following(TextLearning):
+    "The black boxes are the leader's to train and to store."
+
+    def __init__(self, lle: "Follower") -> None:
+        super().__init__(lle.classifier, "", lle.memory, lle.seed)
+        self.lle, self.model_name = lle, lle.model_name
+
+    def train(self, new: Split, step: int) -> None:
+        stored = load(self.lle.leader, "cpu", step=step + 1).classifier
+        self.classifier.load_state_dict(stored.state_dict())
+
+    write_models, read_models = Stage.write_models, Stage.read_models
+
+
+class _ExplanationsOnly(TextEvaluating):
+    def accuracy(self, steps: Sequence[Step]) -> list[Score]:
+        return []
 
 
 class Follower(LLE):
@@ -151,12 +188,12 @@ class Follower(LLE):
     kind = "lle-follower"
     leader: Path
 
-    def _finetune(self, train: Split) -> None:
-        stored = load(self.leader, "cpu", step=len(self.steps) + 1).classifier
-        self.classifier.load_state_dict(stored.state_dict())  # type: ignore[attr-defined]
-
-    def _accuracy(self) -> list[Score]:
-        return []
+    def __init__(self, *given: Any, **named: Any) -> None:
+        super().__init__(*given, **named)
+        self.learning = _Following(self)
+        self.explaining.learning = self.learning
+        self.evaluating = _ExplanationsOnly(self.learning, self.student)
+        self.evaluating.adopt(self.settings)
 
 # %% ../../nbs/experiments/05_lle_jobs.ipynb #8ba2bc0b
 class Reference(Loop):

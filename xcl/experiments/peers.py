@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['bare_logits', 'lime_package', 'Peer', 'require_peers', 'Shap', 'IntegratedGradients', 'Occlusion']
 
-# %% ../../nbs/experiments/11_peers.ipynb #5e4b51f3
+# %% ../../nbs/experiments/11_peers.ipynb #ac2023f2
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,11 +18,12 @@ from scipy.special import softmax
 from torch import Tensor
 
 from ..core.errors import InputError
-from ..text.blackbox import Floats, Reading, log_odds
+from ..explain.outputs import log_odds
+from ..explain.parts import Floats, Reading
 from ..text.classifier import Classifier
 from ..text.explanation import Explanation
 from ..text.lime import PackageLime
-from ..text.windows import sum_by_word
+from ..text.parts import sum_by_word
 
 # %% ../../nbs/experiments/11_peers.ipynb #20bd081c
 @torch.inference_mode()
@@ -43,7 +44,7 @@ def lime_package(classifier: Classifier, samples: int, seed: int) -> PackageLime
     )
     return PackageLime(plain, samples, seed)
 
-# %% ../../nbs/experiments/11_peers.ipynb #b3e6d67a
+# %% ../../nbs/experiments/11_peers.ipynb #38039057
 @dataclass
 class Peer(ABC):
     "Explains the predicted class by a score for each token."
@@ -58,13 +59,13 @@ class Peer(ABC):
         return list(map(self._explain_one, self.classifier.read(texts)))
 
     def _explain_one(self, reading: Reading) -> Explanation:
-        [window], [label] = self.classifier.windows([reading.text]), reading.likeliest(1)
+        [window], [label] = self.classifier.windows([reading.input]), reading.likeliest(1)
         ids = torch.tensor([window.ids], device=self.classifier.device)
-        tokens = torch.as_tensor(self.token_scores(reading.text, ids, label)).detach()
+        tokens = torch.as_tensor(self.token_scores(reading.input, ids, label)).detach()
         scores = sum_by_word(reading.spans, window.offsets, tokens.float().cpu().numpy())
-        words = [reading.text[start:end] for start, end in reading.spans]
+        words = [reading.input[start:end] for start, end in reading.spans]
         name, sure = self.classifier.classes[label], softmax(reading.logits)[label]
-        return Explanation(reading.text, words, reading.spans, scores, name, sure)
+        return Explanation(reading.input, words, reading.spans, scores, name, sure)
 
     def odds(self, ids: Tensor, label: int) -> Tensor:
         "The log-odds of `label` for each row of token ids."

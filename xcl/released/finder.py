@@ -5,29 +5,39 @@
 # %% auto #0
 __all__ = ['PAGES', 'RENAMED_ATTRIBUTES', 'install']
 
-# %% ../../nbs/released/01_finder.ipynb #1b3962fc
+# %% ../../nbs/released/01_finder.ipynb #94f68e17
 import sys
+from functools import reduce
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
-# %% ../../nbs/released/01_finder.ipynb #f9588ed3
+# %% ../../nbs/released/01_finder.ipynb #b3b5b465
 _OWNERS = {
     "tables": "text.tables text.files text.labels text.sources text.data",
-    "text": "core.memory text.words text.blackbox text.explanation text.models text.windows "
+    "text": "core.memory text.blackbox text.explanation text.windows "
     "text.classifier text.finetune text.lime text.refine text.teachers text.metrics text.networks "
-    "text.replay text.student text.drift text.records text.lle experiments.lle_jobs",
+    "text.replay text.student text.drift text.lle",
     "others": "core.storage core.driver vision.icl vision.models vision.heads "
     "vision.learners vision.pda vision.sources experiments.contest experiments.standings "
     "experiments.vision_speed",
 }
 PAGES = {f"xcl.{name}": page for page, names in _OWNERS.items() for name in names.split()}
 
-# For each module: class, its old attribute, and the present one.
-RENAMED_ATTRIBUTES: dict[str, list[tuple[str, str, str]]] = {}
+# For each module: a class, its old attribute, and the path of the present one.
+RENAMED_ATTRIBUTES = {
+    "xcl.explain.parts": [("Reading", "text", "input")],
+    "xcl.explain.teachers": [("Lesson", "text", "input")],
+    "xcl.explain.blackbox": [("BlackBox", "roughly", "low_precision")],
+    "xcl.text.lle": [
+        ("LLE", "codebook", "learning.codebook"),
+        ("LLE", "first_lessons", "explaining.first_lessons"),
+    ],
+}
 
-# %% ../../nbs/released/01_finder.ipynb #e37aba50
+# %% ../../nbs/released/01_finder.ipynb #a93ac8f7
 def _add_old_names(module: ModuleType) -> None:
     for owner, old, new in RENAMED_ATTRIBUTES.get(module.__name__, []):
         setattr(getattr(module, owner), old, _forward_to(new))
@@ -48,8 +58,11 @@ def _add_old_names(module: ModuleType) -> None:
     vars(module)["__getattr__"] = old_name
 
 
-def _forward_to(name: str) -> property:
-    return property(lambda self: getattr(self, name), lambda self, to: setattr(self, name, to))
+def _forward_to(path: str) -> property:
+    *owners, name = path.split(".")
+    return property(
+        attrgetter(path), lambda self, value: setattr(reduce(getattr, owners, self), name, value)
+    )
 
 # %% ../../nbs/released/01_finder.ipynb #ba112749
 class _Loader(SourceFileLoader):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_metric', 'plot_accuracy_matrix', 'plot_explanation', 'plot_drift', 'plot_words_over_time']
 
-# %% ../../nbs/show/01_plots.ipynb #1cc1ee58
+# %% ../../nbs/show/01_plots.ipynb #1cf9d40b
 from itertools import cycle
 
 import numpy as np
@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from ..core.draw import AGAINST, FOR, for_plot
 from ..core.errors import check_choice
 from ..core.scores import accuracy_matrix, over_tasks
-from ..text.drift import Drift
+from ..explain.drift import Drift
 from ..text.explanation import Explanation
 
 # %% ../../nbs/show/01_plots.ipynb #fd982882
@@ -79,7 +79,7 @@ def plot_accuracy_matrix(history: pd.DataFrame, ax: Axes | None = None) -> Axes:
             ax.text(column, row, f"{100 * value:.1f}", ha="center", va="center", color=ink, size=8)
     return ax
 
-# %% ../../nbs/show/01_plots.ipynb #c84ba11c
+# %% ../../nbs/show/01_plots.ipynb #78883f19
 def _bars(ax: Axes, words: list[str], values: np.ndarray) -> None:
     colours = [np.divide(FOR if value > 0 else AGAINST, 255) for value in values]
     names = [for_plot(word, 24) for word in words]
@@ -92,7 +92,7 @@ def plot_explanation(explanation: Explanation, count: int = 10, ax: Axes | None 
     "The `count` strongest words as bars, in the order of the text."
     ax, strongest = _axes(ax), np.sort(np.argsort(-np.abs(explanation.scores))[:count])
     _bars(ax, [explanation.words[i] for i in strongest], explanation.scores[strongest])
-    ax.set_xlabel(f"evidence for {for_plot(explanation.label, 24)} ({explanation.probability:.0%})")
+    ax.set_xlabel(f"evidence for {for_plot(explanation.label, 24)} ({explanation.answer(0)})")
     return ax
 
 # %% ../../nbs/show/01_plots.ipynb #62fcabe7

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['Codebook', 'accuracies', 'texts_to_score']
 
-# %% ../../nbs/text/22_records.ipynb #4ada47f5
+# %% ../../nbs/text/22_records.ipynb #defe9aaa
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,47 +17,71 @@ import numpy as np
 from ..core.runs import Step
 from ..core.scores import Score
 from ..core.tasks import Split
-from .blackbox import BlackBox, find_class
+from ..explain.blackbox import BlackBox, find_class
+from ..explain.outputs import ONE_CLASS, SEVERAL_LABELS
 from .words import as_texts
 
-# %% ../../nbs/text/22_records.ipynb #20f7512c
+# %% ../../nbs/text/22_records.ipynb #754f19c8
 @dataclass
 class Codebook:
     "The classes that a run has met, in the order that it met them."
 
     names: list[Any] = field(default_factory=list)
 
-    def encode(self, texts: Iterable[str], labels: list[Any], model: BlackBox) -> Split:
-        "A split to store. `labels` are names of `model`'s classes, in any letter case."
-        spelled = {name: model.classes[model.index_of(name)] for name in dict.fromkeys(labels)}
+    def encode(self, texts: Iterable[Any], labels: list[Any], model: BlackBox) -> Split:
+        "A split to store. A label is a name of `model`'s, in any letter case, or a list of them."
+        several = model.output_kind is SEVERAL_LABELS
+        met = dict.fromkeys(chain.from_iterable(labels) if several else labels)
+        spelled = {name: model.classes[model.index_of(name)] for name in met}
         self.names = list(dict.fromkeys([*self.names, *spelled.values()]))
         index = {name: self.names.index(known) for name, known in spelled.items()}
-        return Split(as_texts(texts), [index[name] for name in labels])
+        if not several:
+            return Split(as_texts(texts), [index[name] for name in labels])
+        matrix = np.zeros((len(labels), len(self.names)), dtype=bool)
+        for row, names in zip(matrix, labels, strict=True):
+            row[[index[name] for name in names]] = True
+        return Split(as_texts(texts), matrix)
 
     def outputs(self, model: BlackBox) -> np.ndarray:
         "`model`'s output for each stored label, or −1 where it has none."
         found = [find_class(name, model.classes) for name in self.names]
         return np.array([-1 if index is None else index for index in found] + [-1])
 
-    def for_model(self, stored: Split, model: BlackBox) -> Split:
-        "The examples of classes that `model` knows, labelled by its outputs."
-        split = Split(stored.inputs, self.outputs(model)[stored.labels])
-        return split.take(np.flatnonzero(split.labels >= 0))
+    def labels_for(self, stored: Split, model: BlackBox) -> np.ndarray:
+        "The labels by `model`'s outputs. One that it lacks is −1, or a column after its own."
+        outputs = self.outputs(model)
+        if not stored.multi_label:
+            return np.asarray(outputs[stored.labels])
+        columns = outputs[: stored.labels.shape[1]]
+        own = stored.labels @ (columns[:, None] == np.arange(len(model.classes)))
+        return np.hstack([own, stored.labels[:, columns < 0]])
 
-# %% ../../nbs/text/22_records.ipynb #57e6960b
+    def for_model(self, stored: Split, model: BlackBox) -> Split:
+        "The examples as `model` can train on them, without the classes that it lacks."
+        labels = self.labels_for(stored, model)
+        if stored.multi_label:
+            return Split(stored.inputs, labels[:, : len(model.classes)])
+        return Split(stored.inputs, labels).take(np.flatnonzero(labels >= 0))
+
+# %% ../../nbs/text/22_records.ipynb #ba6fac7d
 def accuracies(steps: Sequence[Step], model: BlackBox, codebook: Codebook) -> list[Score]:
-    "Which of each labelled step's test texts `model` gets right."
-    labelled = [step for step in steps if (step.test.labels >= 0).all()]
+    "How right `model` is on each test text of the steps whose labels suit its output."
+    labelled = [
+        step
+        for step in steps
+        if (step.test.labels >= 0).all()
+        and model.output_kind is (SEVERAL_LABELS if step.test.multi_label else ONE_CLASS)
+    ]
     texts = list(dict.fromkeys(text for step in labelled for text in step.test.inputs))
-    predicted = dict(zip(texts, model.logits(texts).argmax(axis=1), strict=True))
-    scores, outputs = [], codebook.outputs(model)
+    row_of, logits, scores = {text: row for row, text in enumerate(texts)}, model.logits(texts), []
     for step in labelled:
-        right = outputs[step.test.labels] == [predicted[text] for text in step.test.inputs]
+        own = logits[[row_of[text] for text in step.test.inputs]]
+        right = model.output_kind.right(own, codebook.labels_for(step.test, model))
         scores.append(Score(step.name, "classifier", "accuracy", right))
     return scores
 
-# %% ../../nbs/text/22_records.ipynb #3fd35864
-def texts_to_score(steps: Sequence[Step], count: int = 0) -> dict[str, list[str]]:
+# %% ../../nbs/text/22_records.ipynb #4d9d8c36
+def texts_to_score(steps: Sequence[Step], count: int = 0) -> dict[str, list[Any]]:
     "Up to `count` different test texts, shared evenly among the steps; all of them for 0."
     # A text that several steps observed counts once, for the latest of them.
     owner = {text: step.name for step in steps for text in step.test.inputs}
