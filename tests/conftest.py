@@ -38,10 +38,9 @@ def tiny(sentences, tmp_path_factory):
         tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, **special)
         sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
         sizes |= {"intermediate_size": 32, "hidden_dim": 32, "max_position_embeddings": 130}
+        sizes |= {"initializer_range": 0.3}
         ids = {"pad_token_id": tokenizer.pad_token_id, "bos_token_id": 0, "eos_token_id": 0}
-        config = AutoConfig.for_model(
-            family, vocab_size=len(tokenizer), initializer_range=0.3, **sizes | ids | options
-        )
+        config = AutoConfig.for_model(family, vocab_size=len(tokenizer), **sizes | ids | options)
         torch.manual_seed(0)
         folder = tmp_path_factory.mktemp(family) / "tiny"
         AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)

@@ -29,6 +29,7 @@ from xcl.cli import main
 from xcl.core.tasks import make_task
 from xcl.explain.teachers import Perturbations
 from xcl.text import LLE, LRP, Classifier, Explanation, Lime, Pair, Student, compare, faithfulness
+from xcl.text.models import own_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::xcl.Notice")
 
@@ -44,7 +45,7 @@ def own_logits(model, tokenizer, texts):
 
 def opened(folder):
     model = AutoModelForSequenceClassification.from_pretrained(folder)
-    return model, AutoTokenizer.from_pretrained(folder)
+    return own_weights(model), AutoTokenizer.from_pretrained(folder)  # for equal last bits
 
 
 def with_lora(folder, seed=0):
@@ -104,8 +105,9 @@ KINDS = ["pipeline", "logistic", "svm", "lora", "pairs", "labels", "reranker", "
 @pytest.fixture(params=KINDS)
 def case(request, tiny, model_folder, pair_folder, writer, texts, pairs):
     """A model as a user would hand it over, and inputs for it."""
+    model, tokenizer = opened(model_folder)
     makers = {
-        "pipeline": lambda: pipeline("text-classification", str(model_folder)),
+        "pipeline": lambda: pipeline("text-classification", model, tokenizer=tokenizer),
         "logistic": lambda: estimator(LogisticRegression(), texts),
         "svm": lambda: estimator(LinearSVC(), texts),
         "lora": lambda: Classifier(*with_lora(model_folder)),
@@ -242,7 +244,7 @@ def test_a_cheap_estimator_is_asked_directly_and_loads_no_encoder(texts, model_f
     for given in (model, Classifier.from_function(model.predict_proba, model.classes_)):
         student = Student(given, encoder="/no/such/model").fit(texts)
         found = student.explain(" ".join(list(weights)[:8]), "yes")
-        assert found.scores == pytest.approx(list(weights.values())[:8], abs=0.15)
+        assert found.scores == pytest.approx(list(weights.values())[:8], abs=1e-6)
         assert not found.predicted
     options = {"encoder": str(model_folder), "student_epochs": 1, "samples": 3}
     assert Student(model, direct="never", **options).fit(texts).explain("good").predicted
@@ -252,7 +254,7 @@ def test_a_cheap_estimator_is_asked_directly_and_loads_no_encoder(texts, model_f
 
 def test_any_teacher_may_have_later_rounds(clf, texts):
     class Own:
-        later_rounds, seen = 3, set()  # noqa: RUF012
+        later_rounds, seen = 3, set()
         teach = Perturbations(clf, 6).teach
 
         def test(self, readings, guesses, round):

@@ -134,7 +134,7 @@ class Cached:
             self.known |= {explanation.text: explanation for explanation in found}
         return [self.known[text] for text in texts]
 
-# %% ../../nbs/experiments/05_lle_jobs.ipynb #08462319
+# %% ../../nbs/experiments/05_lle_jobs.ipynb #6daf212b
 LEADER = "black-box"
 
 
@@ -151,11 +151,7 @@ class _AccuracyOnly(TextEvaluating):
 class Leader(LLE):
     "An `LLE` that only fine-tunes the black box."
 
-    def __init__(self, *given: Any, **named: Any) -> None:
-        super().__init__(*given, **named)
-        self.explaining = _Remembering(self.student, self.learning, self.memory)
-        self.evaluating = _AccuracyOnly(self.learning, self.student)
-        self.explaining.adopt(self.settings)
+    stage_types = TextLearning, _Remembering, _AccuracyOnly
 
     def describe(self) -> dict[str, Any]:
         "Without the student's settings, so that a new student can follow old black boxes."
@@ -166,12 +162,10 @@ class Leader(LLE):
 class _Following(TextLearning):
     "The black boxes are the leader's to train and to store."
 
-    def __init__(self, lle: "Follower") -> None:
-        super().__init__(lle.classifier, "", lle.memory, lle.seed)
-        self.lle, self.model_name = lle, lle.model_name
+    leader: Path
 
     def train(self, new: Split, step: int) -> None:
-        stored = load(self.lle.leader, "cpu", step=step + 1).classifier
+        stored = load(self.leader, "cpu", step=step + 1).classifier
         self.classifier.load_state_dict(stored.state_dict())
 
     write_models, read_models = Stage.write_models, Stage.read_models
@@ -186,14 +180,16 @@ class Follower(LLE):
     "An `LLE` that takes each step's black box from the run in `leader`."
 
     kind = "lle-follower"
-    leader: Path
+    stage_types = _Following, Teaching, _ExplanationsOnly
+    learning: _Following
 
-    def __init__(self, *given: Any, **named: Any) -> None:
-        super().__init__(*given, **named)
-        self.learning = _Following(self)
-        self.explaining.learning = self.learning
-        self.evaluating = _ExplanationsOnly(self.learning, self.student)
-        self.evaluating.adopt(self.settings)
+    @property
+    def leader(self) -> Path:
+        return self.learning.leader
+
+    @leader.setter
+    def leader(self, folder: Path) -> None:
+        self.learning.leader = folder
 
 # %% ../../nbs/experiments/05_lle_jobs.ipynb #8ba2bc0b
 class Reference(Loop):

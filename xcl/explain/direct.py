@@ -5,17 +5,19 @@
 # %% auto #0
 __all__ = ['Direct']
 
-# %% ../../nbs/explain/13a_direct.ipynb #3f6659c4
+# %% ../../nbs/explain/13a_direct.ipynb #1e043fd1
 from typing import Any
+
+import numpy as np
 
 from ..core.tasks import rng_for
 from .attribution import Scorer
 from .lime import lime_masks, lime_weights, ridge
 from .parts import Floats, Reading
 
-# %% ../../nbs/explain/13a_direct.ipynb #1ec74a43
+# %% ../../nbs/explain/13a_direct.ipynb #164514fb
 class Direct(Scorer):
-    "Scores each input by about a hundred model calls."
+    "Scores an input by one model call for each different part."
 
     chunk_size = 40
 
@@ -24,7 +26,24 @@ class Direct(Scorer):
         self.seed, self.removal = seed, removal
 
     def score(self, readings: list[Reading], classes: list[list[int]]) -> list[Floats]:
-        masks = [lime_masks(r.size, 100, rng_for(self.seed, r.input)) for r in readings]
+        kinds = list(map(_kind_of_each_part, readings))
+        # Row 0 keeps everything, and row 1 + k removes the parts of kind k.
+        masks = [kind != np.arange(-1, kind.max(initial=-1) + 1)[:, None] for kind in kinds]
         jobs = list(zip(readings, masks, classes, strict=True))
-        values = self.classifier.perturb(jobs, self.removal)
-        return [ridge(z, v, lime_weights(z)) for z, v in zip(masks, values, strict=True)]
+        scores = []
+        for job, kind, values in zip(
+            jobs, kinds, self.classifier.perturb(jobs, self.removal), strict=True
+        ):
+            lost = (values[0] - values[1:])[kind] / np.bincount(kind)[kind, None]
+            scores.append(lost if lost.any() else self._by_lime(job[0], job[2]))
+        return scores
+
+    def _by_lime(self, reading: Reading, classes: list[int]) -> Floats:
+        masks = lime_masks(reading.size, 100, rng_for(self.seed, reading.input))
+        [values] = self.classifier.perturb([(reading, masks, classes)], self.removal)
+        return ridge(masks, values, lime_weights(masks))
+
+
+def _kind_of_each_part(reading: Reading) -> Any:
+    names = [name.casefold() for name in reading.names()[: reading.size]]
+    return np.unique(names, return_inverse=True)[1]

@@ -52,7 +52,7 @@ class Batch:
         padded, real, scores, kept = (one.to(device, non_blocking=True) for one in tensors)
         return cls(padded, real, scores, kept, output)
 
-# %% ../../nbs/explain/10_networks.ipynb #3479c389
+# %% ../../nbs/explain/10_networks.ipynb #ed79b17e
 class Network(nn.Module, ABC):
     "Maps a `Batch` to scores, inputs × parts × k. It has one learned vector for each class."
 
@@ -73,10 +73,10 @@ class Network(nn.Module, ABC):
                 vectors[row] = self.class_vectors.detach()[old]
         self.classes, self.class_vectors = list(names), nn.Parameter(vectors)
 
-    def encode(self, parts: Tensor, real: Tensor) -> Tensor:
+    def encode(self, words: Tensor, real: Tensor) -> Tensor:
         for block in self.blocks:
-            parts = block(parts, real)
-        return torch.as_tensor(self.norm(parts))
+            words = block(words, real)
+        return torch.as_tensor(self.norm(words))
 
     @staticmethod
     @abstractmethod
@@ -90,7 +90,7 @@ class Network(nn.Module, ABC):
     def adapt(self, lessons: Sequence[Lesson]) -> None:
         "Get ready to learn these lessons."
 
-# %% ../../nbs/explain/10_networks.ipynb #9ff1c0e1
+# %% ../../nbs/explain/10_networks.ipynb #fec41493
 class Block(nn.Module):
     "A pre-norm Transformer layer with four heads."
 
@@ -102,12 +102,12 @@ class Block(nn.Module):
             nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width)
         )
 
-    def forward(self, parts: Tensor, real: Tensor) -> Any:
-        projected = self.project(parts).unflatten(2, (3, 4, -1))  # inputs × parts × 3 × heads × _
+    def forward(self, words: Tensor, real: Tensor) -> Any:
+        projected = self.project(words).unflatten(2, (3, 4, -1))  # inputs × parts × 3 × heads × _
         query, key, value = projected.permute(2, 0, 3, 1, 4)  # each inputs × heads × parts × _
         mixed = functional.scaled_dot_product_attention(query, key, value, real[:, None, None])
-        parts = parts + self.merge(mixed.transpose(1, 2).flatten(2))
-        return parts + self.feed(parts)
+        words = words + self.merge(mixed.transpose(1, 2).flatten(2))
+        return words + self.feed(words)
 
 # %% ../../nbs/explain/10_networks.ipynb #a82c34a0
 DEPTHS = 4

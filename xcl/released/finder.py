@@ -37,10 +37,11 @@ RENAMED_ATTRIBUTES = {
     ],
 }
 
-# %% ../../nbs/released/01_finder.ipynb #a93ac8f7
+# %% ../../nbs/released/01_finder.ipynb #6d271770
 def _add_old_names(module: ModuleType) -> None:
     for owner, old, new in RENAMED_ATTRIBUTES.get(module.__name__, []):
-        setattr(getattr(module, owner), old, _forward_to(new))
+        kind = getattr(module, owner)
+        setattr(kind, old, _call(new) if callable(getattr(kind, new, None)) else _forward_to(new))
     if module.__name__ not in PAGES:
         return
     present = vars(module).pop("__all__", [])  # served below, so that `import *` has the old ones
@@ -56,6 +57,10 @@ def _add_old_names(module: ModuleType) -> None:
         raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
 
     vars(module)["__getattr__"] = old_name
+
+
+def _call(name: str) -> Any:
+    return lambda self: getattr(self, name)()
 
 
 def _forward_to(path: str) -> property:

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['MOVED', 'Reading', 'Lesson', 'Refined', 'chunks', 'check_teachable', 'three_ways', 'beside_lime', 'check_classifier',
            'ranking', 'make_teacher', 'Workbook', 'set_exercises', 'examine', 'train_student', 'mean_loss',
-           'NetworkScorer']
+           'Transformer', 'Lifelong', 'NetworkScorer']
 
-# %% ../../nbs/released/03_text.ipynb #91f80033
+# %% ../../nbs/released/03_text.ipynb #5f24a105
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -43,6 +43,7 @@ from ..text.lle import LLE
 from ..text.parts import WORDS, TextModel, overlap, sum_by_word
 from ..text.scorer import WordScorer
 from ..text.student import TEXT_TEACHERS, Student
+from ..text.tokens import WeightSamples
 
 # %% ../../nbs/released/03_text.ipynb #bf98ef26
 class Reading(parts.Reading):
@@ -108,7 +109,7 @@ def make_teacher(
         choice, classifier, samples, seed, removal, finished, TEXT_TEACHERS
     )
 
-# %% ../../nbs/released/03_text.ipynb #f23ba3bf
+# %% ../../nbs/released/03_text.ipynb #ac73b05e
 class Workbook(lesson_set.LessonSet):
     def exercises(self, readings: Iterable[Any], lessons: Iterable[Any]) -> list[Any]:
         return self.match(readings, lessons)
@@ -149,12 +150,22 @@ def mean_loss(workbook: Workbook, exercises: Sequence[Any]) -> float:
     return replay.mean_loss(workbook, exercises)
 
 
+class Transformer(Classifier):
+    def __init__(self) -> None:
+        self.multi_label, self._samples = False, WeightSamples()
+
+
+class Lifelong(LLE):
+    def __init__(self, seed: int = 0, device: Device = None) -> None:
+        super().__init__(seed=seed, device=device)
+
+
 class NetworkScorer(Student):
     def __init__(self, classifier: Any, settings: Any, device: Device) -> None:
         super().__init__(classifier, device=device)
         self.settings = settings
 
-# %% ../../nbs/released/03_text.ipynb #165bfdb4
+# %% ../../nbs/released/03_text.ipynb #132f9dea
 def _from(module: Any, names: str) -> dict[str, Any]:
     return {name: getattr(module, name) for name in names.split()}
 
@@ -178,7 +189,7 @@ MOVED: dict[str, dict[str, Any]] = {
         "check_lengths": attribution.check_sizes,
     },
     "xcl.text.windows": {"overlap": overlap, "sum_by_word": sum_by_word, "DEPTHS": networks.DEPTHS},
-    "xcl.text.classifier": {"Transformer": Classifier},
+    "xcl.text.classifier": {"Transformer": Transformer},
     "xcl.text.finetune": _from(training, "epoch_batches warm_then_fall"),
     "xcl.text.lime": _from(lime, "remove_at_random lime_masks lime_weights ridge"),
     "xcl.text.refine": {"Refined": Refined, "SmoothLime": SmoothLime}
@@ -204,5 +215,5 @@ MOVED: dict[str, dict[str, Any]] = {
     },
     "xcl.text.drift": _from(drift, "summarize common_factor Drift compare Scored")
     | {"Pairs": drift.Matched},
-    "xcl.text.lle": _from(settings, "PAPER_MODEL PRESETS LLESettings") | {"Lifelong": LLE},
+    "xcl.text.lle": _from(settings, "PAPER_MODEL PRESETS LLESettings") | {"Lifelong": Lifelong},
 }

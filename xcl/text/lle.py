@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['LLE', 'as_label_names']
 
-# %% ../../nbs/text/29_lle.ipynb #9324dd63
+# %% ../../nbs/text/29_lle.ipynb #ff730a26
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -35,11 +35,12 @@ from .student import Student, stored_arguments
 from .teaching import Teaching, student_part
 from .words import Text, as_texts
 
-# %% ../../nbs/text/29_lle.ipynb #2c438d21
+# %% ../../nbs/text/29_lle.ipynb #ac6f45d5
 class LLE(Loop):
     "Trains `classifier` (in place, if it is an object) and a student that explains it."
 
     kind = "lle"
+    stage_types: ClassVar[Any] = TextLearning, Teaching, TextEvaluating  # a subclass may swap any
     learning: TextLearning
     explaining: Teaching
     evaluating: TextEvaluating
@@ -61,10 +62,11 @@ class LLE(Loop):
         box, name = _starting_model(given, self.settings, seed, self.device)
         self.memory = Memory(self.settings.memory)
         self.student = Student(box, teacher, seed, self.device, **student_part(self.settings))
-        self.learning = TextLearning(box, name, self.memory, seed)
+        learning, teaching, evaluating = self.stage_types
+        self.learning = learning(box, name, self.memory, seed)
         self.learning.borrowed = not isinstance(given, str | Path)
-        self.explaining = Teaching(self.student, self.learning, self.memory)
-        self.evaluating = TextEvaluating(self.learning, self.student)
+        self.explaining = teaching(self.student, self.learning, self.memory)
+        self.evaluating = evaluating(self.learning, self.student)
         for stage in stages(self):
             stage.adopt(self.settings)
 
