@@ -147,7 +147,7 @@ def test_it_is_explained_observed_stored_and_reported(case, quick, tmp_path, cap
         assert code == 2 and "xcl.load" in error
         return
     assert json.loads(out) == again.to_dict()
-    pd.DataFrame(inputs[:6]).add_prefix("c").to_csv(tmp_path / "new.csv", index=False)
+    pd.DataFrame(np.array(inputs[:6])).add_prefix("c").to_csv(tmp_path / "new.csv", index=False)
     columns = [f"--text=c{i}" for i in range(len(typed))]
     files = [f"--file={tmp_path / 'new.csv'}", f"--out={tmp_path / 'drift'}"]
     assert main(["explain", str(run), *columns, files[0]]) == 0
