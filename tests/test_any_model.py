@@ -332,7 +332,7 @@ def encoder(tiny, tmp_path):
 
 def test_several_labels_are_learned_grow_and_resume(encoder, stream, quick, tmp_path):
     tasks = [cues("first", ["good", "bad"]), cues("second", ["bad", "great", "good"])]
-    settings = quick | {"epochs": 20, "lr": 5e-3}
+    settings = quick | {"epochs": 20, "lr": 2e-3}
     LLE(encoder, **settings).run(tasks[:1], tmp_path / "run")
     lle = LLE(encoder, **settings).run(tasks, tmp_path / "run")
     assert lle.classifier.predict(["bad great it 7", " it 7"]) == [["bad", "great"], []]

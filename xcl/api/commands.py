@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['say', 'learn_text', 'learn_vision', 'report', 'explain', 'pooled', 'evaluate', 'demo']
 
-# %% ../../nbs/api/06_commands.ipynb #6bcd69eb
+# %% ../../nbs/api/06_commands.ipynb #7680f5e0
 import json
 import sys
 import time
@@ -30,6 +30,7 @@ from ..core.tasks import Pair, Stream
 from ..show.report import summary, write_report
 from ..text.data import load_stream, read_texts
 from ..text.explanation import to_terminal
+from ..text.settings import PAIR_MODEL
 
 # %% ../../nbs/api/06_commands.ipynb #d05e57b8
 def say(message: str) -> None:
@@ -64,7 +65,7 @@ def _learn(loop: Loop, stream: Stream, out: Path, keep_all: bool = False) -> Non
     print(summary(loop.history).to_string())
     print(f"Report: {out / 'report.html'}")
 
-# %% ../../nbs/api/06_commands.ipynb #944b92bb
+# %% ../../nbs/api/06_commands.ipynb #3bcffcaa
 def _check_free(out: Path, kind: str) -> None:
     if out.exists():
         with writing(out, kind):
@@ -83,6 +84,8 @@ def learn_text(
     _check_free(out, "lle")
     reading = _taken_by(load_stream, options)
     stream = load_stream(source, **reading)
+    if model is None and options.get("preset") != "paper":
+        model = PAIR_MODEL if isinstance(stream[0].train.inputs[0], Pair) else None
     _learn(xcl.text.LLE(model, seed=reading.get("seed", 0), **options), stream, out, keep_all)
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Taught', 'QUESTION', 'KINDS', 'learned', 'fitted', 'reranker', 'prompted', 'measure_kind', 'shares']
 
-# %% ../../nbs/experiments/19_kinds.ipynb #440e4b12
+# %% ../../nbs/experiments/19_kinds.ipynb #42994a82
 import os
 from collections.abc import Callable
 from functools import partial
@@ -24,15 +24,17 @@ from ..text.data import load_stream
 from ..text.lime import Lime
 from ..text.lle import LLE
 from ..text.metrics import RandomWords, faithfulness
+from ..text.models import SMALL_ENCODER
+from ..text.settings import PAIR_MODEL
 from ..text.student import Student
 
-# %% ../../nbs/experiments/19_kinds.ipynb #6c419bc2
+# %% ../../nbs/experiments/19_kinds.ipynb #3dd299b2
 Taught = tuple[Student, list[Any]]  # a student, and texts that it has not seen
 
 
-def learned(folder: str, out: Path, **reading: Any) -> Taught:
+def learned(model: str, folder: str, out: Path, **reading: Any) -> Taught:
     stream = load_stream(Path(os.environ["XCL_DATA"], folder), **reading)
-    lle = LLE().run(stream, out)
+    lle = LLE(model).run(stream, out)
     return lle.student, lle.steps[-1].test.inputs
 
 
@@ -50,7 +52,7 @@ def reranker(out: Path) -> Taught:
     )
     pairs = [Pair(query, passage) for passage, query in stream[0].train.inputs]
     pairs = list({pair.second: pair for pair in pairs}.values())  # no passage is seen twice
-    return fitted(partial(Classifier.wrap, "cross-encoder/ms-marco-MiniLM-L6-v2"), pairs, 1000, out)
+    return fitted(partial(Classifier.wrap, PAIR_MODEL), pairs, 1000, out)
 
 
 def prompted(name: str, template: str, count: int, out: Path) -> Taught:
@@ -62,12 +64,14 @@ def prompted(name: str, template: str, count: int, out: Path) -> Taught:
 
 QUESTION = "Review: {text}\nIs it positive or negative?"
 KINDS: dict[str, Callable[[Path], Taught]] = {
-    "pairs": partial(learned, "snli-revised", text=["sentence1", "sentence2"], limit=8000),
-    "labels": partial(learned, "goemotions", multi_label=True, limit=12000),
+    "pairs": partial(
+        learned, PAIR_MODEL, "snli-revised", text=["sentence1", "sentence2"], limit=6000
+    ),
+    "labels": partial(learned, SMALL_ENCODER, "goemotions", multi_label=True, limit=8000),
     "reranker": reranker,
-    "flan-t5-small": partial(prompted, "google/flan-t5-small", QUESTION, 1000),
+    "flan-t5-small": partial(prompted, "google/flan-t5-small", QUESTION, 800),
     "SmolLM2-135M": partial(
-        prompted, "HuggingFaceTB/SmolLM2-135M-Instruct", "Review: {text}\nSentiment:", 1000
+        prompted, "HuggingFaceTB/SmolLM2-135M-Instruct", "Review: {text}\nSentiment:", 400
     ),
 }
 

@@ -6,7 +6,7 @@
 __all__ = ['SCALES', 'Make', 'LEADER', 'REPLAYS', 'Scale', 'AbsoluteLRP', 'Cached', 'Leader', 'Follower', 'Reference', 'Seed',
            'jobs_of']
 
-# %% ../../nbs/experiments/05_lle_jobs.ipynb #fb55b50d
+# %% ../../nbs/experiments/05_lle_jobs.ipynb #392531b4
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
@@ -28,7 +28,6 @@ from .jobs import Job
 from ..explain.attribution import Explainer
 from ..explain.blackbox import BlackBox
 from ..explain.parts import Floats, Reading
-from ..explain.teachers import Lesson
 from ..text.data import load_stream
 from ..text.evaluating import TextEvaluating
 from ..text.explanation import Explanation
@@ -41,7 +40,7 @@ from ..text.models import SMALL_ENCODER
 from ..text.records import texts_to_score
 from ..text.settings import PAPER_MODEL, PRESETS
 from ..text.student import StudentSettings
-from ..text.teaching import Teaching
+from ..text.teaching import NoTeaching, Teaching
 
 # %% ../../nbs/experiments/05_lle_jobs.ipynb #1e749944
 @dataclass(frozen=True)
@@ -134,24 +133,18 @@ class Cached:
             self.known |= {explanation.text: explanation for explanation in found}
         return [self.known[text] for text in texts]
 
-# %% ../../nbs/experiments/05_lle_jobs.ipynb #6daf212b
+# %% ../../nbs/experiments/05_lle_jobs.ipynb #3e1374a6
 LEADER = "black-box"
 
 
-class _Remembering(Teaching):
-    def teach(self, new: list[Any], kept: list[Any], task: Task) -> list[Lesson]:
-        return []
-
-
-class _AccuracyOnly(TextEvaluating):
-    def measure(self, steps: Sequence[Step]) -> tuple[list[Score], Any]:
-        return self.accuracy(steps), None
+class _Remembering(NoTeaching):
+    describe = Teaching.describe
 
 
 class Leader(LLE):
     "An `LLE` that only fine-tunes the black box."
 
-    stage_types = TextLearning, _Remembering, _AccuracyOnly
+    stage_types = TextLearning, _Remembering, TextEvaluating
 
     def describe(self) -> dict[str, Any]:
         "Without the student's settings, so that a new student can follow old black boxes."

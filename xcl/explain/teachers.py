@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['TeacherChoice', 'TEACHERS', 'Lesson', 'Teacher', 'Perturbations', 'Imitation', 'make_teacher', 'is_factory']
 
-# %% ../../nbs/explain/08_teachers.ipynb #c324ac9a
+# %% ../../nbs/explain/08_teachers.ipynb #f9760fa7
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from ..core.errors import InputError, check_choice, check_count
 from ..core.tasks import rng_for
@@ -20,7 +21,7 @@ from .lime import Lime, lime_weights, remove_at_random
 from .parts import Floats, Masks, Reading
 from .refine import aimed_masks
 
-# %% ../../nbs/explain/08_teachers.ipynb #be1c7ccc
+# %% ../../nbs/explain/08_teachers.ipynb #998c4ad4
 @dataclass(eq=False)
 class Lesson:
     "A least-squares problem whose solution is one input's scores for `classes`."
@@ -29,6 +30,8 @@ class Lesson:
     classes: list[Any]  # by name, since an old lesson outlives the head that it was made for
     target: Floats  # b: rows × classes
     design: Floats | None = None  # A: rows × parts; None if `target` is the scores themselves
+    masks: Masks | None = None  # behind the rows
+    mixing: Floats | None = None  # rows × masks: A is this times the masks, and b times the answers
 
     @property
     def size(self) -> int:
@@ -43,13 +46,20 @@ class Lesson:
         shares = weights / weights.sum()
         root = np.sqrt(shares)[:, None]
         target, design = root * (values - shares @ values), root * (masks - shares @ masks)
-        return cls(input, classes, target, design)
+        mixing = root * (np.eye(len(shares)) - shares) if len(shares) <= 256 else None
+        return cls(input, classes, target, design, masks, mixing)
 
     def joined(self, other: "Lesson") -> "Lesson":
         "The lesson whose loss is the sum of two others', both made from masks."
         assert self.design is not None and other.design is not None
         target, design = np.r_[self.target, other.target], np.r_[self.design, other.design]
-        return Lesson(self.input, self.classes, target, design)
+        both = Lesson(self.input, self.classes, target, design)
+        if self.mixing is not None and other.mixing is not None:
+            both.masks, both.mixing = (
+                np.r_[self.masks, other.masks],
+                block_diag(self.mixing, other.mixing),
+            )
+        return both
 
 # %% ../../nbs/explain/08_teachers.ipynb #80233f73
 @runtime_checkable

@@ -45,7 +45,7 @@ from ..text.scorer import WordScorer
 from ..text.student import TEXT_TEACHERS, Student
 from ..text.tokens import WeightSamples
 
-# %% ../../nbs/released/03_text.ipynb #bf98ef26
+# %% ../../nbs/released/03_text.ipynb #c352f7cd
 class Reading(parts.Reading):
     def __init__(
         self, text: str, spans: list[Any], size: int, logits: Floats, states: Any = None
@@ -54,8 +54,16 @@ class Reading(parts.Reading):
 
 
 class Lesson(teachers.Lesson):
-    def __init__(self, text: str, classes: list[Any], target: Floats, design: Any = None) -> None:
-        super().__init__(text, classes, target, design)
+    def __init__(
+        self,
+        text: str,
+        classes: list[Any],
+        target: Floats,
+        design: Any = None,
+        masks: Any = None,
+        mixing: Any = None,
+    ) -> None:
+        super().__init__(text, classes, target, design, masks, mixing)
 
     @classmethod
     def from_masks(

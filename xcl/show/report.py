@@ -90,7 +90,7 @@ def summary(history: pd.DataFrame) -> pd.DataFrame:
     in_order = wide.loc[table.metric.unique(), table.method.unique()]
     return in_order.fillna("").rename_axis(index=None, columns=None)
 
-# %% ../../nbs/show/05_report.ipynb #39b0929e
+# %% ../../nbs/show/05_report.ipynb #b7fc3216
 def write_report(path: str | Path, examples: bool = True) -> Path:
     "Write `report.html` into a run folder, from its stored steps alone."
     run = Run(path)
@@ -105,7 +105,9 @@ def write_report(path: str | Path, examples: bool = True) -> Path:
     sections = [Section(f"What changed at step {len(steps)}", last_step_in_words(history) + news)]
     sections += [accuracy_section(history)] if (history.metric == "accuracy").any() else []
     settings = [f"{name}={value}" for name, value in run.settings.items() if value is not None]
-    sections += [quality_section(history), *own, Section("Settings", [" · ".join(settings)])]
+    explained = ~history.metric.isin(["accuracy", "forgetting"])
+    sections += [quality_section(history)] if explained.any() else []
+    sections += [*own, Section("Settings", [" · ".join(settings)])]
     lead = f"Written by xcl {run.info['versions']['xcl']} on {run.info['device']}. "
     lead += "This page quotes test examples." if examples else "Examples are left out."
     return write_page(run.path / "report.html", run.path.resolve().name, lead, sections)

@@ -120,7 +120,7 @@ def words_over_time(steps: list[Step]) -> list[Section]:
     draw = partial(plot_words_over_time, weights)
     return [Section("Words over time", pictures=[chart(draw, caption, (6.5, 3))])]
 
-# %% ../../nbs/show/03_text_report.ipynb #ca440da0
+# %% ../../nbs/show/03_text_report.ipynb #cb46ad8f
 _OVERLAP = (
     "A text may have several labels, so its accuracy is the number of labels that are both "
     "predicted and true, over the number that are either."
@@ -129,6 +129,8 @@ _OVERLAP = (
 
 def text_parts(steps: list[Step], examples: bool) -> tuple[list[str], list[Section]]:
     "Sentences for the report's opening, and its sections. Without `examples`, no word is quoted."
+    if not steps[-1].probes:  # a run with no student
+        return [], []
     sections = [latest_examples(steps)] if examples else []
     news = [_OVERLAP] if steps[-1].test.multi_label else []
     if len(steps) == 1:

@@ -22,3 +22,6 @@ from .shared import summarize as summarize
 from .student import Student as Student
 from .student import StudentSettings as StudentSettings
 from .words import Text as Text
+from .frozen import FrozenClassifier as FrozenClassifier
+from .learning import TextLearning as TextLearning
+from .windows import Window as Window

@@ -5,22 +5,25 @@
 # %% auto #0
 __all__ = ['TextEvaluating']
 
-# %% ../../nbs/text/26_evaluating.ipynb #68987ef2
+# %% ../../nbs/text/26_evaluating.ipynb #4ee381c3
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
+from ..core.errors import notice
 from ..core.runs import Step
 from ..core.scores import Score
 from ..core.stages import Evaluating
 from ..core.tasks import Split, Task, rng_for
 from ..explain.attribution import Explainer
+from ..explain.outputs import ONE_CLASS
+from ..learn.fallen import Fall, fallen_classes, in_words
 from .learning import TextLearning
 from .metrics import Explained, RandomWords, measure
 from .records import accuracies, texts_to_score
 from .student import Student
 
-# %% ../../nbs/text/26_evaluating.ipynb #48449062
+# %% ../../nbs/text/26_evaluating.ipynb #c88fd2fb
 class TextEvaluating(Evaluating):
     "Measures the black box in `learning`, and `student`."
 
@@ -32,12 +35,37 @@ class TextEvaluating(Evaluating):
         return task.test.sample(len(task.test), rng_for(self.student.seed, "test"))
 
     def measure(self, steps: Sequence[Step]) -> tuple[list[Score], Any]:
+        if not self.student.rounds:  # a run with teacher="none"
+            return self.accuracy(steps), {}
         quality, explained = self.beside_random(steps, {}, self.settings.scored)
         probes = {task: [vars(e) for e in explanations] for task, explanations in explained.items()}
         return self.accuracy(steps) + quality, deepcopy(probes)
 
     def accuracy(self, steps: Sequence[Step]) -> list[Score]:
-        return accuracies(steps, self.learning.classifier, self.learning.codebook)
+        "Each labelled step's accuracy. An old class that has fallen is named in a notice."
+        learning, known = self.learning, dict[Any, Any]()
+
+        def logits_of(texts: list[Any]) -> Any:
+            known.update(zip(texts, logits := learning.test_logits(texts), strict=True))
+            return logits
+
+        scores = accuracies(steps, learning.classifier, learning.codebook, logits_of)
+        if learning.classifier.output_kind is ONE_CLASS and (falls := self.falls(steps, known)):
+            notice(f"{in_words(falls)} {learning.advice() if learning.learned else ''}".strip())
+        return scores
+
+    def falls(self, steps: Sequence[Step], logits: Mapping[Any, Any]) -> list[Fall]:
+        "The classes that the last step has cost, on the test texts of the steps before it."
+        tests, names = {step.name: step.test for step in steps[:-1]}, self.learning.codebook.names
+        classes, labels, was_right, predicted = self.learning.classifier.classes, [], [], []
+        outputs = self.learning.codebook.outputs(self.learning.classifier)
+        spelled = [classes[c] if c >= 0 else name for name, c in zip(names, outputs, strict=False)]
+        for score in steps[-2].scores if tests else []:
+            if score.metric == "accuracy" and not (test := tests[score.task]).multi_label:
+                labels += test.named(spelled)
+                was_right += list(score.values > 0)
+                predicted += [classes[logits[text].argmax()] for text in test.inputs]
+        return fallen_classes(labels, was_right, predicted)
 
     def beside_random(
         self, steps: Sequence[Step], others: Mapping[str, Explainer], count: int

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LLE', 'as_label_names']
 
-# %% ../../nbs/text/29_lle.ipynb #ff730a26
+# %% ../../nbs/text/29_lle.ipynb #44a13b43
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -28,14 +28,17 @@ from ..explain.teachers import TeacherChoice, is_factory
 from ..learn.memory import Memory
 from .classifier import Classifier, open_saved
 from .evaluating import TextEvaluating
+from .frozen import FrozenClassifier
+from .frozen_learning import FrozenLearning
+from .frozen_teaching import FrozenTeaching
 from .learning import TextLearning
 from .models import SMALL_ENCODER
 from .settings import PAPER_MODEL, PRESETS, LLESettings
 from .student import Student, stored_arguments
-from .teaching import Teaching, student_part
+from .teaching import NoTeaching, Teaching, student_part
 from .words import Text, as_texts
 
-# %% ../../nbs/text/29_lle.ipynb #ac6f45d5
+# %% ../../nbs/text/29_lle.ipynb #820dbd22
 class LLE(Loop):
     "Trains `classifier` (in place, if it is an object) and a student that explains it."
 
@@ -48,21 +51,26 @@ class LLE(Loop):
     def __init__(
         self,
         classifier: Any = None,  # what `Classifier.wrap` takes; MiniLM, or the paper's DistilBERT
-        teacher: TeacherChoice = "lime",  # a name, or a function from a classifier to an explainer
+        teacher: TeacherChoice = "lime",  # a name, "none", or a function that makes an explainer
         replay: str = "fresh",  # the student's replayed lessons: "fresh", "old" or "none"
         seed: int = 0,
         preset: str = "default",  # or "paper"
         device: Device = None,
+        learner: str | type[TextLearning] = "finetune",  # or "frozen", or a class of your own
         **settings: Any,  # those of `LLESettings`
     ) -> None:
-        self.settings = _settings(preset, teacher, {"replay": replay, **settings})
+        named = {"replay": replay, "learner": _learner_name(learner, classifier), **settings}
+        self.settings = _settings(preset, teacher, named)
         super().__init__(seed, getattr(classifier, "device", None) if device is None else device)
         default = PAPER_MODEL if preset == "paper" else SMALL_ENCODER
         given = default if classifier is None else classifier
         box, name = _starting_model(given, self.settings, seed, self.device)
         self.memory = Memory(self.settings.memory)
-        self.student = Student(box, teacher, seed, self.device, **student_part(self.settings))
-        learning, teaching, evaluating = self.stage_types
+        own = student_part(self.settings)
+        self.student = Student(
+            box, "lime" if teacher == "none" else teacher, seed, self.device, **own
+        )
+        learning, teaching, evaluating = _stage_types(self, learner, teacher)
         self.learning = learning(box, name, self.memory, seed)
         self.learning.borrowed = not isinstance(given, str | Path)
         self.explaining = teaching(self.student, self.learning, self.memory)
@@ -117,16 +125,19 @@ class LLE(Loop):
         device: Device = None,
         classifier: Any = None,
         teacher: TeacherChoice | None = None,
+        learner: type[TextLearning] | None = None,
     ) -> Self:
         "Open a run folder; see `xcl.load`."
         with reporting_damage(run.state):
             arguments = LLESettings.former() | stored_arguments(run, device, classifier, teacher)
             model_name = arguments.pop("model")
+            if own := arguments.pop("own_learner", None):
+                arguments["learner"] = learner or type(own, (_AbsentLearner,), {"__module__": ""})
             lle = cls(device=device, **arguments)
         lle.learning.model_name, lle.learning.borrowed = model_name, classifier is not None
         return lle.restore(run, weights=False)
 
-# %% ../../nbs/text/29_lle.ipynb #36d684c9
+# %% ../../nbs/text/29_lle.ipynb #3c4f0f89
 def _settings(preset: str, teacher: TeacherChoice, given: dict[str, Any]) -> LLESettings:
     check_choice("preset", preset, PRESETS)
     if not (isinstance(teacher, str) or is_factory(teacher)):
@@ -137,13 +148,52 @@ def _settings(preset: str, teacher: TeacherChoice, given: dict[str, Any]) -> LLE
     return LLESettings.of(PRESETS[preset] | given)
 
 
+def _learner_name(learner: Any, classifier: Any) -> str:
+    if isinstance(learner, str):
+        return "frozen" if isinstance(classifier, FrozenClassifier) else learner
+    if not (isinstance(learner, type) and issubclass(learner, TextLearning)):
+        raise InputError("learner= takes 'finetune', 'frozen', or a subclass of TextLearning.")
+    return "frozen" if issubclass(learner, FrozenLearning) else "finetune"
+
+
+def _stage_types(lle: LLE, learner: Any, teacher: TeacherChoice) -> tuple[Any, Any, Any]:
+    learning, teaching, evaluating = lle.stage_types
+    if lle.settings.learner == "frozen":
+        learning, teaching = FrozenLearning, FrozenTeaching
+    learning = learning if isinstance(learner, str) else learner
+    return learning, NoTeaching if teacher == "none" else teaching, evaluating
+
+
+class _AbsentLearner(TextLearning):
+    def check(self, task: Task, step: int) -> None:
+        raise InputError(
+            "This run had your own learner; hand it back: xcl.load(path, learner=...)."
+        )
+
+
+def _frozen(given: Any, settings: LLESettings, seed: int, device: Device) -> FrozenClassifier:
+    if settings.long != "truncate":
+        raise InputError("The frozen learner reads one window of a text; leave out long=.")
+    box = open_saved(given, device) if isinstance(given, str | Path) else Classifier.wrap(given)
+    if isinstance(box, FrozenClassifier):
+        return box
+    if box is not None and not isinstance(box, Classifier):
+        raise InputError(f"The frozen learner needs an encoder, not {box.description}.")
+    encoder, tokenizer = (given, None) if box is None else (box.model, box.tokenizer)
+    return FrozenClassifier(encoder, tokenizer, settings.max_length, device=device, seed=seed)
+
+
 def _starting_model(
     given: Any, settings: LLESettings, seed: int, device: Device
 ) -> tuple[Any, str]:
     "The black box, and what `run.json` calls it."
+    name = "custom"
+    if isinstance(given, str | Path):
+        name = Path(given).resolve().name if Path(given).is_dir() else str(given)
+    if settings.learner == "frozen":
+        return _frozen(given, settings, seed, device), name
     if not isinstance(given, str | Path):
-        return Classifier.wrap(given, device), "custom"
-    name = Path(given).resolve().name if Path(given).is_dir() else str(given)
+        return Classifier.wrap(given, device), name
     # What has no weights in the usual place, such as a run or a stored adapter, only xcl can open.
     if not any(Path(given).glob("model*.safetensors")) and (saved := open_saved(given, device)):
         return saved, name
@@ -151,17 +201,19 @@ def _starting_model(
     with seeded(seed, "head"):
         return Classifier.from_pretrained(given, untrained=True, device=device, **window), name
 
-# %% ../../nbs/text/29_lle.ipynb #09afc9a7
+# %% ../../nbs/text/29_lle.ipynb #2ee8e7ea
 class _Observed(Task):
     def __post_init__(self) -> None:
         "Unlike a task's, its texts may have no label."
 
 
 def _observe(lle: LLE, box: BlackBox, texts: list[Any], labels: Any, name: str) -> None:
+    if lle.settings.learner == "frozen" and box is not lle.classifier:
+        raise InputError("A frozen run follows its own classifier; observe others in a new LLE.")
     check_enough(texts, labels)
 
     def catch_up() -> Split:
-        lle.learning.classifier, lle.learning.borrowed = box, True
+        lle.learning.observe(box)
         given = Split(texts, [-1] * len(texts))
         if labels is not None:
             given = lle.learning.codebook.encode(texts, labels, box)

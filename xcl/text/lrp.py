@@ -67,7 +67,7 @@ def relevance_rules(model: nn.Module, rule: str) -> Iterator[None]:
                 undo.enter_context(layer.register_forward_hook(hook))
         yield
 
-# %% ../../nbs/text/19_lrp.ipynb #5bb43e46
+# %% ../../nbs/text/19_lrp.ipynb #ef9e9e37
 class LRP(WordScorer):
     "AttnLRP for BERT, DistilBERT and RoBERTa. It costs about three model calls a text."
 
@@ -120,7 +120,7 @@ class LRP(WordScorer):
 
 
 def _check_covered(classifier: BlackBox) -> None:
-    kind = "a prompt" if hasattr(classifier, "template") else "a function"
+    kind = classifier.description
     if isinstance(classifier, Classifier):
         config = classifier.model.config
         activation = getattr(config, "hidden_act", None) or getattr(config, "activation", None)

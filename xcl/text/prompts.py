@@ -125,9 +125,11 @@ def _by_continuing(
                 scores[c] = _likelihood(logits, name)
     return torch.stack([scores[c] for c in range(len(box.names))], dim=1), output.hidden_states
 
-# %% ../../nbs/text/14_prompts.ipynb #5f168705
+# %% ../../nbs/text/14_prompts.ipynb #e9948a20
 class PromptClassifier(TokenModel):
     "A language model that chooses among `classes`. Made by `Classifier.from_prompt`."
+
+    description = "a prompt"
 
     def __init__(
         self,
@@ -158,7 +160,6 @@ class PromptClassifier(TokenModel):
         self.max_length = room if max_length is None else max_length
         bare = len(tokenizer(_SLOT.sub("", template))["input_ids"])
         check_count("max_length", self.max_length, bare + 4, room)
-        self.pad = tokenizer.pad_token_id or tokenizer.eos_token_id or 0
         self.can_skip_logits = "logits_to_keep" in signature(unwrapped(model).forward).parameters
 
     def windows(self, texts: list[Any], masked: bool = False) -> list[Window]:

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Codebook', 'accuracies', 'texts_to_score']
 
-# %% ../../nbs/text/22_records.ipynb #defe9aaa
+# %% ../../nbs/text/22_records.ipynb #5913e537
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -63,8 +63,13 @@ class Codebook:
             return Split(stored.inputs, labels[:, : len(model.classes)])
         return Split(stored.inputs, labels).take(np.flatnonzero(labels >= 0))
 
-# %% ../../nbs/text/22_records.ipynb #ba6fac7d
-def accuracies(steps: Sequence[Step], model: BlackBox, codebook: Codebook) -> list[Score]:
+# %% ../../nbs/text/22_records.ipynb #4c4fa019
+def accuracies(
+    steps: Sequence[Step],
+    model: BlackBox,
+    codebook: Codebook,
+    logits_of: Callable[[list[Any]], Any] | None = None,  # in place of `model.logits`
+) -> list[Score]:
     "How right `model` is on each test text of the steps whose labels suit its output."
     labelled = [
         step
@@ -73,7 +78,8 @@ def accuracies(steps: Sequence[Step], model: BlackBox, codebook: Codebook) -> li
         and model.output_kind is (SEVERAL_LABELS if step.test.multi_label else ONE_CLASS)
     ]
     texts = list(dict.fromkeys(text for step in labelled for text in step.test.inputs))
-    row_of, logits, scores = {text: row for row, text in enumerate(texts)}, model.logits(texts), []
+    row_of, scores = {text: row for row, text in enumerate(texts)}, []
+    logits = (logits_of or model.logits)(texts)
     for step in labelled:
         own = logits[[row_of[text] for text in step.test.inputs]]
         right = model.output_kind.right(own, codebook.labels_for(step.test, model))

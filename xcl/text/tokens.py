@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TokenModel', 'padded', 'mark_unread', 'WeightSamples']
 
-# %% ../../nbs/text/13_tokens.ipynb #e7086eef
+# %% ../../nbs/text/13_tokens.ipynb #b2d09ee5
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -17,13 +17,13 @@ import torch
 from torch import Tensor
 
 from ..core.device import Device, halving, in_mode, layers_of, pick_device
-from ..core.errors import check_count
+from ..core.errors import InputError, check_count
 from ..core.tasks import Pair, digest
 from ..explain.parts import Floats, Reading, chunks
-from .parts import TextModel
+from .parts import TextModel, second_start
 from .windows import Window, by_length, pool_words
 
-# %% ../../nbs/text/13_tokens.ipynb #c440b91a
+# %% ../../nbs/text/13_tokens.ipynb #abe5f05b
 class TokenModel(TextModel):
     "Runs a Hugging Face model on texts. The model is used in place, not copied."
 
@@ -35,10 +35,28 @@ class TokenModel(TextModel):
         self.device = pick_device(device or (None if model.device.type == "cpu" else model.device))
         self.model, self.tokenizer, self.batch_size = model.to(self.device), tokenizer, batch_size
         self.mask_token, self._samples = tokenizer.mask_token, WeightSamples()
+        if getattr(model.config, "pad_token_id", None) is None:  # GPT-2 finds a text's end by it
+            model.config.pad_token_id = tokenizer.pad_token_id or tokenizer.eos_token_id or 0
 
-    @abstractmethod
+    @property
+    def pad(self) -> int:
+        return int(self.model.config.pad_token_id)
+
     def windows(self, texts: list[Any], masked: bool = False) -> list[Window]:
-        "Tokenize. The windows come in the order of their texts."
+        "Tokenize. A literal `[SEP]` in a text stays text."
+        pairs = {i: text for i, text in enumerate(texts) if isinstance(text, Pair)}
+        singles = {i: text for i, text in enumerate(texts) if i not in pairs}
+        windows = [w for some in (singles, pairs) if some for w in _tokenize(self, some, masked)]
+        return sorted(windows, key=lambda window: window.owner)
+
+    def forward(self, batch: Sequence[Window], **options: Any) -> Any:
+        "The model's output for one batch, padded on the right."
+        ids, mask = padded([w.ids for w in batch], self.pad, self.device)
+        if any(window.types for window in batch):
+            options["token_type_ids"] = padded(
+                [w.types or [0] * len(w.ids) for w in batch], 0, self.device
+            )[0]
+        return self.model(input_ids=ids, attention_mask=mask, **options)
 
     @abstractmethod
     def run_batch(self, batch: list[Window], states: bool) -> tuple[Tensor, Any]:
@@ -53,9 +71,8 @@ class TokenModel(TextModel):
         rows = [_run(self, self.windows(chunk, masked)) for chunk in in_hand]
         return np.concatenate([np.empty((0, len(self.classes))), *rows])
 
-    def read(self, texts: list[Any], states: bool = False) -> list[Reading]:
-        if not texts:
-            return []
+    def cut_to_window(self, texts: list[Any]) -> tuple[list[Reading], list[Window]]:
+        "The texts' readings, as yet without logits, and their windows."
         windows, cut = self.windows(texts), zip(texts, map(self.parts.cut, texts), strict=True)
         readings = [
             Reading(x, spans, len(spans), np.empty(0), parts=self.parts) for x, spans in cut
@@ -63,6 +80,12 @@ class TokenModel(TextModel):
         for window in windows:
             if self.long == "truncate" and len(window.ids) == self.max_length:
                 mark_unread(readings[window.owner], window)
+        return readings, windows
+
+    def read(self, texts: list[Any], states: bool = False) -> list[Reading]:
+        if not texts:
+            return []
+        readings, windows = self.cut_to_window(texts)
         logits = _run(self, windows, readings if states else None)
         for reading, row in zip(readings, logits, strict=True):
             reading.logits = row
@@ -78,6 +101,37 @@ class TokenModel(TextModel):
 
     def fingerprint(self) -> str:
         return digest(self._samples.of(self.model))
+
+# %% ../../nbs/text/13_tokens.ipynb #dfcd9c4d
+def _tokenize(box: TokenModel, texts: dict[int, Any], masked: bool) -> list[Window]:
+    "The windows of texts that are all single or all pairs, given by their owners."
+    owners, given, sliding = list(texts), list(texts.values()), box.long == "windows"
+    paired = isinstance(given[0], Pair)
+    try:
+        encoded = box.tokenizer(
+            *(map(list, zip(*given, strict=True)) if paired else [given]),
+            truncation="only_second" if paired and sliding else True,
+            max_length=box.max_length,
+            return_overflowing_tokens=sliding,
+            return_offsets_mapping=True,
+            return_attention_mask=False,
+            split_special_tokens=not masked,
+        )
+    except Exception as error:  # tokenizers has no class of its own for this
+        if "Truncation error" not in str(error):
+            raise
+        raise InputError(
+            "A pair's first text fills the model's window; shorten it, or use long='truncate'."
+        ) from error
+    windows, nothing = [], [box.pad]  # GPT-2 has no token for an empty text
+    for row, at in enumerate(encoded.get("overflow_to_sample_mapping", range(len(given)))):
+        ids, offsets = encoded["input_ids"][row], encoded["offset_mapping"][row]
+        types = encoded["token_type_ids"][row] if paired and "token_type_ids" in encoded else None
+        if paired:
+            shift = [second_start(given[at]) * (part == 1) for part in encoded.sequence_ids(row)]
+            offsets = [(a + by, b + by) for (a, b), by in zip(offsets, shift, strict=True)]
+        windows.append(Window(owners[at], ids or nothing, offsets or [(0, 0)], types))
+    return windows
 
 # %% ../../nbs/text/13_tokens.ipynb #cdadee4b
 @torch.no_grad()
