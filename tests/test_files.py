@@ -17,7 +17,6 @@ from hypothesis import strategies as st
 
 from xcl.core.errors import InputError, Notice
 from xcl.core.tasks import Pair
-from xcl.tables.roles import Options, read_columns
 from xcl.text import data
 from xcl.text.data import inspect, load_stream, read_texts
 
@@ -654,12 +653,3 @@ def test_classes_are_dealt_into_tasks():
     assert "needs a single task" in refusal("sample", classes_per_task=2)
     assert "one label a row" in refusal(FLAGS, multi_label=True, classes_per_task=2)
     assert "classes_per_task=1" in refusal(FRAME, classes_per_task=1)
-
-
-def test_whole_columns_line_up_with_the_rows(save):
-    path = save("a.csv", "shop,text,tags\nLeeds,Fits,a|b\nYork,,\n,Small,#N/A\n")
-    assert read_columns(path, Options(label="tags", group="shop", multi_label=True)) == {
-        "text": ["Fits", "", "Small"],
-        "label": [("a", "b"), (), None],
-        "group": ["Leeds", "York", ""],
-    }

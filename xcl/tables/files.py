@@ -45,10 +45,9 @@ def opened(path: Path) -> Iterator[BinaryIO]:
             f"{path} cannot be read ({first_line(error)}); check the file, or save it again."
         ) from error
 
-# %% ../../nbs/tables/02_files.ipynb #081841a8
+# %% ../../nbs/tables/02_files.ipynb #0c9ae72b
 ASK_ENCODING = "save it as UTF-8, or pass encoding= (--encoding), such as cp1251 or gb18030"
-# How garbled a reading may look. Any bytes pass for Windows-1252, so it must look right.
-ENCODINGS = {"utf_8": 3, "utf_16": 3, "utf_32": 3, "cp1252": 0.3}
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def find_encoding(path: Path) -> str:
@@ -56,13 +55,19 @@ def find_encoding(path: Path) -> str:
     with opened(path) as file:
         start, rest = file.read(2**24), file.readline(2**24)
     start += rest + b"\0" * (len(rest) % 2)  # end on a whole character, also in UTF-16
-    found = from_bytes(start, cp_isolation=[*ENCODINGS], threshold=3, preemptive_behaviour=False)
-    fits = [match.encoding for match in found if match.chaos < ENCODINGS.get(match.encoding, 0)]
-    if not fits:
+    found = from_bytes(
+        start,
+        cp_isolation=ENCODINGS,
+        threshold=3,
+        preemptive_behaviour=False,
+        enable_fallback=False,
+    )
+    match = next((match for match in found if match.encoding != "cp1252"), found.best())
+    if not match or (match.encoding == "cp1252" and match.chaos >= 0.3):  # as Cyrillic would be
         raise InputError(f"{path} is not text in an encoding that xcl can tell; {ASK_ENCODING}.")
-    if fits == ["cp1252"]:
+    if match.encoding == "cp1252":
         notice(f"{path} was read as Windows-1252. If its letters look wrong, {ASK_ENCODING}.")
-    return min(fits, key=[*ENCODINGS].index)
+    return match.encoding
 
 
 def read_lines(path: Path, encoding: str) -> Iterator[str]:
@@ -187,7 +192,7 @@ def read_fasttext(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
         labels = found[0] if (found := FASTTEXT.match(line)) else ""
         yield at, {"text": line[len(labels) :], "label": labels.replace("__label__", "").split()}
 
-# %% ../../nbs/tables/02_files.ipynb #0d26c260
+# %% ../../nbs/tables/02_files.ipynb #acb5ae45
 def from_arrow(where: str, schema: pa.Schema, batches: Iterable[Any]) -> Table:
     "A table from batches of Arrow rows."
     notes = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
@@ -201,14 +206,12 @@ def from_arrow(where: str, schema: pa.Schema, batches: Iterable[Any]) -> Table:
 def read_parquet(path: Path) -> Table:
     "The table in a Parquet file."
 
-    def schema_then_batches() -> Iterator[Any]:
+    def batches() -> Iterator[Any]:
         with opened(path) as file:
-            parquet = pq.ParquetFile(file)
-            yield parquet.schema_arrow
-            yield from parquet.iter_batches(HEAD)
+            yield from pq.ParquetFile(file).iter_batches(HEAD)
 
-    parts = schema_then_batches()
-    return from_arrow(str(path), next(parts), parts)
+    with opened(path) as file:
+        return from_arrow(str(path), pq.read_schema(file), batches())
 
 # %% ../../nbs/tables/02_files.ipynb #8cfae997
 def read_sheets(path: Path, given: Collection[str], lists: bool = False) -> dict[str, Table]:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MISSING', 'YES', 'NO', 'count_stars', 'polarity', 'holds_stars', 'class_name', 'clean_text', 'listed_labels', 'mark',
-           'marked_labels']
+           'holds_marks', 'marked_labels']
 
 # %% ../../nbs/tables/03_labels.ipynb #8847dd39
 import re
@@ -80,7 +80,7 @@ def listed_labels(value: Any, declared: list[str]) -> tuple[str, ...] | None:
     names = {key(name): name for text in listed if (name := class_name(text, declared))}
     return tuple(names.values()) if names or not listed else None
 
-# %% ../../nbs/tables/03_labels.ipynb #aa4b8460
+# %% ../../nbs/tables/03_labels.ipynb #8b29d093
 YES, NO = {"1", "True", "yes", "x"}, {"0", "False", "no", ""}
 
 
@@ -88,6 +88,11 @@ def mark(value: Any) -> str:
     "One spelling for each of the marks in `YES` and `NO`, and -1 for a missing value."
     text = key(cell(value))
     return (class_name(text, []) or "-1") if text else ""
+
+
+def holds_marks(values: list[str]) -> bool:
+    "Whether a column with these first values holds only 0 and 1, or the like."
+    return bool(values) and set(map(mark, set(values))) <= {*YES, *NO, "-1"}
 
 
 def marked_labels(cells: Sequence[Any], names: list[str]) -> tuple[str, ...] | None:
