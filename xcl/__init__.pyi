@@ -18,4 +18,5 @@ from .api.callback import ExplainCallback as ExplainCallback
 from .api.checks import check_explainer as check_explainer
 from .api.checks import check_learner as check_learner
 from .api.explorer import explore as explore
+from .api.learners import compare_learners as compare_learners
 from . import show as show

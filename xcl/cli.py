@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['Parser', 'make_parser', 'main']
 
-# %% ../nbs/01_cli.ipynb #718ca3e4
+# %% ../nbs/01_cli.ipynb #80f6c784
 import argparse
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
@@ -20,7 +20,7 @@ from . import __version__
 from .core.draw import for_terminal
 from .core.errors import InputError, Notice
 
-# %% ../nbs/01_cli.ipynb #9dcec09a
+# %% ../nbs/01_cli.ipynb #58eb7346
 class Parser(argparse.ArgumentParser):
     "Leaves out flags that were not given, and reports a mistake in one line."
 
@@ -75,9 +75,30 @@ def _add_output(command: Parser) -> None:
     add("--keep-all", action="store_true", help="keep every step's weights, not just the latest")
 
 
-def _add_settings(command: Parser, settings: Any) -> None:
+def _add_image_reading(command: Parser) -> None:
+    add = command.add_argument
+    add("source", help="a folder of images, a benchmark such as split-mnist, or 'sample'")
+    add("--scenario", choices=["task", "domain", "class"], help="what is known at test time")
+    add("--classes-per-task", type=int, metavar="N")
+    add("--size", type=int, metavar="N", help="resize the images to N×N")
+    add("--limit", type=int, metavar="N", help="use a random N images of each task")
+    add("--seed", type=int, metavar="S", help="0 by default")
+
+
+def _add_table(command: Parser, usual: str) -> None:
+    add = command.add_argument
+    about = f"repeat it for each learner; by default {usual}"
+    add("--learner", dest="learners", action="append", metavar="NAME", help=about)
+    add("--seeds", type=int, metavar="N", help="how many, counting from --seed; 3 by default")
+    about = "leave out no replay and joint training"
+    add("--no-bounds", dest="bounds", action="store_false", help=about)
+    about = "a folder for the runs and the CSVs; repeat it to resume"
+    add("--out", type=Path, metavar="DIR", required=True, help=about)
+
+
+def _add_settings(command: Parser, settings: Any, without: Collection[str] = ()) -> None:
     group = command.add_argument_group("settings")
-    for item in fields(settings):
+    for item in (item for item in fields(settings) if item.name not in without):
         default = "" if item.default is None else f" (default: {item.default})"
         group.add_argument(
             "--" + item.name.replace("_", "-"),
@@ -87,7 +108,7 @@ def _add_settings(command: Parser, settings: Any) -> None:
             help=item.metadata["about"] + default,
         )
 
-# %% ../nbs/01_cli.ipynb #fdc27080
+# %% ../nbs/01_cli.ipynb #b5c9d49b
 def make_parser(with_settings: bool = False) -> Parser:
     "All commands. The flags for `LLESettings` need torch, so they are added only on request."
     parser = Parser(prog="xcl", description="Explainable continual learning.")
@@ -118,7 +139,9 @@ def make_parser(with_settings: bool = False) -> Parser:
         metavar="M",
         help="a Hugging Face name or folder, or an adapter's; MiniLM by default",
     )
-    text.add_argument("--teacher", choices=["lime", "lime-package", "lrp"])
+    text.add_argument(
+        "--teacher", choices=["lime", "lime-package", "lrp", "none"], help="none teaches no student"
+    )
     text.add_argument("--preset", choices=["default", "paper"])
     if with_settings:
         from xcl.text.settings import LLESettings
@@ -129,17 +152,30 @@ def make_parser(with_settings: bool = False) -> Parser:
         halves, "vision", "learn_vision", "train an image classifier, and map its evidence"
     )
     add = vision.add_argument
-    add("source", help="a folder of images, a benchmark such as split-mnist, or 'sample'")
+    _add_image_reading(vision)
     _add_output(vision)
     add("--learner", choices=["vcl", "ewc", "replay", "finetune", "joint"])
     add("--attention", choices=["saliency", "circles", "flat", "shuffled", "none"])
-    add("--scenario", choices=["task", "domain", "class"], help="what is known at test time")
     add("--coreset", type=int, metavar="N", help="images kept of each task; 200 by default")
     add("--epochs", type=int, metavar="N")
-    add("--classes-per-task", type=int, metavar="N")
-    add("--size", type=int, metavar="N", help="resize the images to N×N")
-    add("--limit", type=int, metavar="N", help="use a random N images of each task")
-    add("--seed", type=int, metavar="S", help="0 by default")
+
+    learners = commands.add_parser("learners", help="compare learners over several seeds")
+    halves = learners.add_subparsers(required=True, metavar="text|vision")
+    text = command(halves, "text", "learners_text", "compare learners on a stream of texts")
+    _add_reading(text)
+    _add_table(text, "frozen and finetune")
+    text.add_argument("--model", metavar="M", help="a name or a folder; MiniLM by default")
+    if with_settings:
+        from xcl.text.settings import LLESettings
+        from xcl.text.student import StudentSettings
+
+        unused = ["learner", "replay", "taught", "replayed", "scored"]
+        _add_settings(text, LLESettings, unused + [item.name for item in fields(StudentSettings)])
+
+    vision = command(halves, "vision", "learners_vision", "compare learners on a stream of images")
+    _add_image_reading(vision)
+    _add_table(vision, "vcl, ewc and replay")
+    vision.add_argument("--epochs", type=int, metavar="N")
 
     explain = command(commands, "explain", "explain", "explain texts or images with a run")
     explain.add_argument("run", type=Path)
@@ -205,7 +241,7 @@ def make_parser(with_settings: bool = False) -> Parser:
     add("--few", type=int, metavar="N", help="texts for the slowest methods; 25 by default")
     return parser
 
-# %% ../nbs/01_cli.ipynb #176a9df7
+# %% ../nbs/01_cli.ipynb #f2488104
 def main(argv: Sequence[str] | None = None) -> int:
     "Run one `xcl` command, and return its exit code."
     argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
@@ -226,7 +262,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(argv: list[str]) -> dict[str, Any]:
-    parser = make_parser(with_settings=argv[:2] == ["learn", "text"])
+    parser = make_parser(with_settings=argv[:2] in (["learn", "text"], ["learners", "text"]))
     known, rest = parser.parse_known_args(argv)
     if rest and (known.action != "explain" or any(word.startswith("--") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
