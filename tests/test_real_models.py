@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import xcl
-from xcl.text import LRP, Classifier, Lime, Student
+from xcl.text import LRP, Classifier, Lime, Pair, Student
 from xcl.text.models import load_pretrained
 from xcl.vision import PDA
 
@@ -76,6 +76,36 @@ def test_a_fine_tuned_distilbert_points_at_the_telling_word():
     for explainer in (Lime(clf, 100), LRP(clf)):
         found = explainer.explain("the film was wonderful")
         assert (found.label, found.top(1)[0][0]) == ("POSITIVE", "wonderful")
+
+
+def test_a_reranker_gives_its_own_scores_and_points_at_the_answer():
+    box = Classifier.wrap("cross-encoder/ms-marco-MiniLM-L6-v2")
+    passages = ["Paris is the capital of France.", "Cats sleep for most of the day, and hunt late."]
+    pairs = [Pair("what is the capital of france", passage) for passage in passages]
+    with torch.no_grad():
+        inputs = [box.tokenizer(*pair, return_tensors="pt").to(box.device) for pair in pairs]
+        own = [box.model(**one).logits.item() for one in inputs]
+    assert box.predict(pairs) == pytest.approx(own, abs=1e-4) and own[0] > 0 > own[1]
+    found = Lime(box, 100).explain(pairs[0])
+    assert next(found.words[i] for i in found.ranking() if found.part[i]) in ("capital", "France")
+
+
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-small"])
+def test_a_prompted_model_gives_its_own_likelihoods(name):
+    template, classes = "Review: {text}\nSentiment:", ["negative", "positive", "rather mixed"]
+    box = Classifier.from_prompt(name, template, classes, device="cpu")
+    texts = ["I love it.", "The zip broke on day one, and it isn't worth $19.99."]
+    for text, logits in zip(texts, box.logits(texts), strict=True):
+        prompt = template.format(text=text)
+        for answer, found in zip(classes, logits, strict=True):
+            given = [prompt, answer, f"{prompt} {answer}"]
+            ids, labels, whole = (box.tokenizer(t, return_tensors="pt").input_ids for t in given)
+            if not box.model.config.is_encoder_decoder:
+                asked = torch.arange(whole.shape[1]) < ids.shape[1]
+                ids, labels = whole, whole.masked_fill(asked, -100)
+            with torch.no_grad():
+                loss = box.model(input_ids=ids, labels=labels).loss.item()
+            assert found == pytest.approx(-loss * (labels >= 0).sum().item(), abs=1e-3)
 
 
 def test_a_student_learns_from_a_scikit_learn_pipeline():

@@ -62,7 +62,7 @@ def _pixel_scores(explainer: Any, images: list[Any]) -> list[Any]:
     _require(np.isfinite(maps).all(), "maps are finite")
     return list(maps)
 
-# %% ../../nbs/api/02_checks.ipynb #7504b79c
+# %% ../../nbs/api/02_checks.ipynb #c0624548
 _TEXTS = ["Lovely colour, but the zip broke.", "good, not good", "", "😀", "It isn't worth $19.99"]
 
 
@@ -75,12 +75,17 @@ def _default_inputs(explainer: Any) -> list[Any]:
 
 def check_explainer(explainer: Any, inputs: Any = None) -> None:
     "Check an explainer of texts or pairs, or a saliency method if `inputs` are N×C×H×W images."
+    if not hasattr(explainer, "explain"):
+        raise InputError(
+            f"A {type(explainer).__name__} has no explain; give an explainer, such as Lime(model)."
+        )
     inputs = _default_inputs(explainer) if inputs is None else inputs
     inputs = [inputs] if isinstance(inputs, Pair) else inputs
     if not len(inputs):
         raise InputError("There are no inputs to check with; give a few texts or images.")
     scores: Callable[[Any, list[Any]], list[Any]]
-    if isinstance(next(iter(inputs)), str | Pair):
+    first = next(iter(inputs))
+    if isinstance(first[0] if isinstance(first, tuple | list) and first else first, str):
         scores, inputs = _word_scores, as_texts(inputs)
     else:
         images = as_images(inputs, unit=False).to(getattr(inputs, "device", "cpu"))

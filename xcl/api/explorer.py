@@ -63,18 +63,20 @@ class Explorer(ABC):
         name = escape(self.steps[step - 1].name)
         self.view.value = f"<p>After <b>{name}</b>. <i>{escape(note)}</i></p>{shown}"
 
-# %% ../../nbs/api/05_explorer.ipynb #7145e37d
+# %% ../../nbs/api/05_explorer.ipynb #b9386503
 class TextExplorer(Explorer):
     def chooser(self) -> Any:
         probes = all_probes(self.steps[-1])
-        self.pairs, texts = isinstance(probes[0].text, Pair), [str(e.text) for e in probes]
+        self.pairs = isinstance(probes[0].text, Pair)
+        self.offered = {str(e.text): e.text for e in probes}  # a first text may hold a bar too
+        texts = list(self.offered)
         look = {"description": "Text", "layout": {"width": "95%"}, "continuous_update": False}
         return widgets.Combobox(value=texts[0], options=texts, **look)
 
     def live(self, model: Any, step: int) -> str:
         first, _, second = self.choice.value.partition(" | ")
         text = Pair(first, second) if self.pairs else self.choice.value
-        return str(model.explain(text)._repr_html_())
+        return str(model.explain(self.offered.get(self.choice.value, text))._repr_html_())
 
     def stored(self, step: int) -> str | None:
         found = [e for e in all_probes(self.steps[step - 1]) if str(e.text) == self.choice.value]

@@ -26,12 +26,17 @@ from ..text.explanation import Explanation
 from ..text.student import Student
 from ..text.words import Text
 
-# %% ../../nbs/api/04_versions.ipynb #a5bb3d1d
+# %% ../../nbs/api/04_versions.ipynb #c4bb695e
 def explain_versions(
     first: Any, second: Any, texts: Sequence[Text], seed: int = 0
 ) -> tuple[list[Explanation], list[Explanation]]:
     "Both models' explanations of `texts`, ready for `compare`."
     first, second = Classifier.wrap(first), Classifier.wrap(second)
+    if first.output_kind is not second.output_kind:
+        raise InputError(
+            f"The models have different kinds of output, {first.output_kind.name!r} and "
+            f"{second.output_kind.name!r}, so their scores do not compare."
+        )
     if any(find_class(name, second.classes) is None for name in first.classes):
         raise InputError(
             f"The models have different classes, {listing(first.classes)} and "

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['ADAPTER', 'unwrapped', 'head_layers', 'load_adapter', 'lora_notes', 'save_lora', 'load_lora']
 
-# %% ../../nbs/text/09a_adapters.ipynb #c1f3b0bd
-from collections.abc import Callable
+# %% ../../nbs/text/09a_adapters.ipynb #4a58524b
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,7 @@ def head_layers(model: Any) -> list[nn.Linear]:
     owner, copied, _ = last.partition(".modules_to_save.")
     return [layer for path, layer in layers.items() if path == last or (copied and owner in path)]
 
-# %% ../../nbs/text/09a_adapters.ipynb #f8a4abf7
+# %% ../../nbs/text/09a_adapters.ipynb #530cc9fb
 ADAPTER = "adapter_config.json"
 
 
@@ -50,12 +50,24 @@ def _peft() -> Any:
     return peft
 
 
+def _check_fits(name: str, task: Any, weights: Iterable[str], model: Any) -> None:
+    "Refuse an adapter of another kind of model: peft would leave its weights out, and only warn."
+    layers = {f"base_model.model.{path}" for path, _ in model.named_modules()}
+    adapted = {key.partition(".lora_")[0] for key in weights if ".lora_" in key}
+    if task not in (None, "SEQ_CLS") or not adapted <= layers:
+        raise InputError(
+            f"The adapter {name!r} was not made for a sequence classifier; load it with peft, and "
+            "save its merge_and_unload() with the tokenizer, for LLE or Classifier.from_prompt."
+        )
+
+
 def load_adapter(name: str | Path, load: Callable[..., Any]) -> tuple[Any, Any, list[str]]:
     "The adapter on its base, ready to train on; its tokenizer; and the weights that neither had."
     from transformers import AutoConfig, AutoTokenizer
 
     peft, name = _peft(), str(name)
-    base = peft.PeftConfig.from_pretrained(name).base_model_name_or_path
+    settings = peft.PeftConfig.from_pretrained(name)
+    base = settings.base_model_name_or_path
     weights = peft.load_peft_weights(name, device="cpu")
     heads = [w for key, w in weights.items() if "lora_" not in key and w.ndim == 2]
     try:
@@ -69,6 +81,7 @@ def load_adapter(name: str | Path, load: Callable[..., Any]) -> tuple[Any, Any, 
     own = Path(name, "tokenizer_config.json").exists()
     tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False) if own else None
     model, tokenizer, missing = load(base, config, tokenizer, ignore_mismatched_sizes=True)
+    _check_fits(name, settings.task_type, weights, model)
     model = peft.PeftModel.from_pretrained(model, name, is_trainable=True).eval()
     return model, tokenizer, [key for key in missing if not any(k.endswith(key) for k in weights)]
 

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['CHEAP', 'FunctionClassifier', 'is_estimator', 'from_estimator']
 
-# %% ../../nbs/text/09_functions.ipynb #b8408de2
+# %% ../../nbs/text/09_functions.ipynb #1d63a44b
 import timeit
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from scipy.special import logit
 
 from ..core.device import Device, pick_device
 from ..core.errors import InputError, check_choice, check_count, first_line, notice
+from ..core.tasks import Pair
 from ..explain.blackbox import as_classes
 from ..explain.outputs import ONE_CLASS, ONE_NUMBER, SEVERAL_LABELS, Output
 from ..explain.parts import Floats, chunks
@@ -90,7 +92,7 @@ class FunctionClassifier(TextModel):
             )
         return np.asarray(np.log(values.clip(1e-12)))
 
-# %% ../../nbs/text/09_functions.ipynb #9bb4066b
+# %% ../../nbs/text/09_functions.ipynb #5d6eead7
 def is_estimator(thing: Any) -> bool:
     return hasattr(thing, "get_params") and hasattr(thing, "predict")
 
@@ -101,12 +103,17 @@ def _numbers(answer: Any) -> Floats:
     try:
         return np.asarray_chkfinite(answer, dtype=float)
     except (TypeError, ValueError):
-        raise InputError(f"The function must return finite numbers, not {answer!r:.60}.") from None
+        raise InputError(
+            f"The function must return finite numbers, not {answer!r:.60}. "
+            "A pipeline or an estimator needs no from_function; pass it as it is."
+        ) from None
 
-# %% ../../nbs/text/09_functions.ipynb #6dfbbd42
+# %% ../../nbs/text/09_functions.ipynb #99ec3d30
 def from_estimator(estimator: Any, device: Device = None) -> FunctionClassifier:
     "A fitted scikit-learn estimator on texts, as a black box."
-    answer, classes = _first_answer(estimator), getattr(estimator, "classes_", None)
+    answer, takes = _first_answer(estimator)
+    classes = getattr(estimator, "classes_", None)
+    _check_explainable(estimator, classes)
     names: list[Any] = list(range(answer.size))  # several outputs have only their numbers
     several = classes is not None and answer.ndim == 2
     if classes is None:
@@ -115,6 +122,7 @@ def from_estimator(estimator: Any, device: Device = None) -> FunctionClassifier:
     else:
         predict, output = _finest_answer(estimator, several)
         names = names if several else list(classes)
+    predict = predict if takes is None else partial(_only, takes, predict)
     box = FunctionClassifier(predict, names, output, 4096, device=device, multi_label=several)
     box.estimator = estimator
     return box
@@ -123,8 +131,11 @@ def from_estimator(estimator: Any, device: Device = None) -> FunctionClassifier:
 def _finest_answer(estimator: Any, several: bool) -> tuple[Callable[[list[Any]], Any], str]:
     def probabilities(texts: list[Any]) -> Any:
         answer = estimator.predict_proba(texts)
-        # Some give a table for each label, whose last column is "yes".
-        return np.array([one[:, -1] for one in answer]).T if isinstance(answer, list) else answer
+        if not isinstance(answer, list):
+            return answer
+        # A table for each label, which lacks the column "yes" if no text ever had that label.
+        tables = zip(answer, estimator.classes_, strict=True)
+        return np.array([table @ (seen == 1) for table, seen in tables]).T
 
     def margins(texts: list[Any]) -> Any:
         answer = estimator.decision_function(texts)
@@ -140,15 +151,53 @@ def _finest_answer(estimator: Any, several: bool) -> tuple[Callable[[list[Any]],
         return margins, "logits"
     return decisions, "probabilities"
 
-# %% ../../nbs/text/09_functions.ipynb #4edd4bbf
-def _first_answer(estimator: Any) -> Any:
-    try:
-        return np.asarray(estimator.predict(["a text"]))
-    except Exception as error:  # each step of a pipeline has its own way to refuse
+# %% ../../nbs/text/09_functions.ipynb #cf9ca015
+def _first_answer(estimator: Any) -> tuple[Any, type | None]:
+    "Its prediction for one input, and the kind of input that it takes, if it takes only one."
+    answers, errors = {}, []
+    for example in ("a text", Pair("a text", "another")):
+        try:
+            answers[type(example)] = np.asarray(estimator.predict([example]))
+        except Exception as error:  # each step of a pipeline has its own way to refuse
+            errors.append(error)
+    if not answers:
         raise InputError(
-            f"The {type(estimator).__name__} cannot predict a text ({first_line(error)[:120]}); "
-            "give a fitted pipeline that starts with its vectorizer, or use from_function."
-        ) from error
+            f"The {type(estimator).__name__} cannot predict a text ({first_line(errors[0])[:120]});"
+            " give a fitted pipeline that starts with its vectorizer, or use from_function."
+        ) from errors[0]
+    kind, answer = next(iter(answers.items()))
+    return answer, kind if errors else None
+
+
+def _only(kind: type, predict: Callable[[list[Any]], Any], texts: list[Any]) -> Any:
+    if all(isinstance(text, kind) for text in texts):
+        return predict(texts)
+    if kind is Pair:
+        raise InputError("The estimator reads pairs; give it Pair(first, second).")
+    raise InputError("The estimator reads single texts; join each pair as it was for training.")
+
+
+def _check_explainable(estimator: Any, classes: Any) -> None:
+    "Refuse an estimator whose answers would be misread."
+    if classes is None:
+        if hasattr(estimator, "fit_predict"):
+            raise InputError(
+                "The estimator finds clusters or outliers, whose numbers are no quantity; "
+                "give from_function a score for each, such as minus the distance."
+            )
+    elif isinstance(classes, list) and np.ndim(classes[0]):  # a list of classes for each output
+        if any(set(seen) - {0, 1} for seen in classes):
+            raise InputError(
+                "The estimator has several outputs that are not all 0 or 1; "
+                "explain one at a time, with from_function."
+            )
+    elif len(classes) > 2 and not hasattr(estimator, "predict_proba"):
+        options = getattr(estimator, "best_estimator_", estimator).get_params()
+        if any(k.endswith("decision_function_shape") and v == "ovo" for k, v in options.items()):
+            raise InputError(
+                "The estimator's margins are for pairs of classes; "
+                "set decision_function_shape='ovr'."
+            )
 
 # %% ../../nbs/text/09_functions.ipynb #67dadebb
 CHEAP = 80_000  # words a second

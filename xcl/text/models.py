@@ -7,11 +7,12 @@ __all__ = ['SMALL_ENCODER', 'load_pretrained', 'data_only', 'is_adapter', 'loadi
            'save_tokenizer', 'is_stock', 'check_stored', 'load_stored', 'check_whole', 'check_model', 'check_tokenizer',
            'window_of', 'resize_rows', 'name_outputs']
 
-# %% ../../nbs/text/10_models.ipynb #4087d5dc
+# %% ../../nbs/text/10_models.ipynb #31910946
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,7 @@ def _load(
     )
     return model, tokenizer, [*report["missing_keys"], *(k[0] for k in report["mismatched_keys"])]
 
-# %% ../../nbs/text/10_models.ipynb #2379ec2e
+# %% ../../nbs/text/10_models.ipynb #465619d0
 def data_only(name: str | Path) -> dict[str, Any]:
     "Options of `from_pretrained` that run no code, and keep a folder off the network."
     return {"trust_remote_code": False, "local_files_only": Path(name).is_dir()}
@@ -80,6 +81,10 @@ def is_adapter(name: str | Path) -> bool:
 @contextmanager
 def loading(name: str | Path) -> Iterator[None]:
     "Load quietly, and report a failure in one line."
+    if not isinstance(name, str | PathLike):
+        raise InputError(
+            f"Expected a name or a folder, not a {type(name).__name__}; see Classifier.wrap."
+        )
     if Path(name).suffix.lower() in (".joblib", ".pkl", ".pickle") and not Path(name).is_dir():
         raise InputError(
             f"{name} is a pickle, which can run code, so xcl does not open it. "

@@ -51,7 +51,7 @@ def remove_words(
             kept = (pieces[i] if on else gaps[i] + filler for i, on in enumerate(keep))
         yield "".join(kept).strip()
 
-# %% ../../nbs/text/06_words.ipynb #1ec0a793
+# %% ../../nbs/text/06_words.ipynb #b9439e82
 _BROKEN = regex.compile(r"\p{Surrogate}").search
 
 
@@ -62,6 +62,8 @@ def as_texts(texts: Text | Iterable[Text]) -> list[Any]:
     "One text or pair, or many, as a checked list."
     if not isinstance(texts, Iterable) or isinstance(texts, bytes) or hasattr(texts, "columns"):
         raise InputError(f"Expected a text or a list of texts, not a {type(texts).__name__}.")
+    if isinstance(texts, dict) and "text" in texts:  # or its keys would be explained
+        raise InputError("Expected texts, not a dict; give its 'text', or Pair(first, second).")
     items = [texts] if isinstance(texts, str | Pair) else list(texts)
     return [
         Pair(*(_checked(one, at) for one in item)) if isinstance(item, Pair) else _checked(item, at)
