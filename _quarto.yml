@@ -29,6 +29,10 @@ website:
         contents: core/*
       - section: Tables
         contents: tables/*
+      - section: Explaining
+        contents: explain/*
+      - section: Learning
+        contents: learn/*
       - section: Text
         contents: text/*
       - section: Images

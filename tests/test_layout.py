@@ -1,10 +1,12 @@
-"""The notebooks can be read in order, and the two halves stay apart."""
+"""The notebooks can be read in order, the two halves stay apart, and guides use public names."""
 
+import ast
 import json
 import re
 from pathlib import Path
 
 NBS = Path(__file__).parent.parent / "nbs"
+PACKAGE = NBS.parent / "xcl"
 LEVELS = {"core": 0, "tables": 1, "explain": 2, "learn": 3, "text": 4, "vision": 4, "show": 5}
 LEVELS |= {"api": 6, "experiments": 7, "cli": 8, "released": 9}
 
@@ -51,3 +53,58 @@ def test_a_part_uses_only_the_parts_below_it():
 
 def test_guides_export_nothing():
     assert [path.name for path in NBS.glob("guides/*.ipynb") if "default_exp" in code(path)] == []
+
+
+def public_names():
+    """Such as `xcl.text.Lime`. `xcl.cli.main` is the `xcl` command."""
+    names = {"xcl", "xcl.cli.main"}
+    for stub in PACKAGE.rglob("__init__.pyi"):
+        package = ".".join(stub.parent.relative_to(PACKAGE.parent).parts)
+        listed = re.findall(r" as (\w+)$", stub.read_text("utf-8"), re.MULTILINE)
+        names |= {f"{package}.{name}" for name in listed}
+    return names
+
+
+def names_used(source):
+    """The names of xcl that `source` imports, or reaches as attributes of a package."""
+    nodes, imported = list(ast.walk(ast.parse(source))), {}
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            origin = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            imported |= {one.asname or one.name: origin + one.name for one in node.names}
+    used = set(imported.values())
+    for node in nodes:
+        if isinstance(node, ast.Attribute):
+            first, dot, rest = ast.unparse(node.value).partition(".")
+            owner = imported.get(first, "?") + dot + rest
+            if owner == "xcl" or owner.removeprefix("xcl.") in LEVELS:
+                used.add(f"{owner}.{node.attr}")
+    return {name for name in used if name.split(".")[0] == "xcl"}
+
+
+def test_a_name_that_is_not_public_is_seen():
+    source = """
+import xcl
+from xcl import text
+from xcl.core.tasks import digest
+text.Lime.explain, text.lrp, xcl.vision.heads, xcl.load(path).steps
+"""
+    private = {"xcl.core.tasks.digest", "xcl.text.lrp", "xcl.vision.heads"}
+    assert names_used(source) - public_names() == private
+
+
+def test_guides_use_only_public_names():
+    for path in [NBS / "index.ipynb", *NBS.glob("guides/*.ipynb")]:
+        python = re.sub(r"^[!%].*", "", code(path), flags=re.MULTILINE)
+        assert names_used(python) - public_names() == set(), path.name
+
+
+def test_only_the_finders_install_imports_the_released_names():
+    importing = re.compile(r"^ *(?:from|import) .*\breleased\b.*", re.MULTILINE)
+    found = {
+        path.relative_to(PACKAGE).as_posix(): lines
+        for path in PACKAGE.rglob("*.py*")
+        if path.suffix in (".py", ".pyi") and path.parent.name != "released"
+        if (lines := importing.findall(path.read_text("utf-8")))
+    }
+    assert found == {"__init__.py": ["from .released import finder as _finder"]}

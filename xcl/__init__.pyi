@@ -9,6 +9,7 @@ from .core.tasks import Pair as Pair
 from .core.tasks import Split as Split
 from .core.tasks import Stream as Stream
 from .core.tasks import Task as Task
+from .core.tasks import make_task as make_task
 
 __version__: str
 from .api.loading import load as load
