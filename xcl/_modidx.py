@@ -1474,6 +1474,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                   'xcl.text.prompts._by_decoder': ('text/prompts.html#_by_decoder', 'xcl/text/prompts.py'),
                                   'xcl.text.prompts._check_language_model': ( 'text/prompts.html#_check_language_model',
                                                                               'xcl/text/prompts.py'),
+                                  'xcl.text.prompts._check_prompt': ('text/prompts.html#_check_prompt', 'xcl/text/prompts.py'),
                                   'xcl.text.prompts._likelihood': ('text/prompts.html#_likelihood', 'xcl/text/prompts.py'),
                                   'xcl.text.prompts.fill': ('text/prompts.html#fill', 'xcl/text/prompts.py'),
                                   'xcl.text.prompts.load_language_model': ('text/prompts.html#load_language_model', 'xcl/text/prompts.py'),

@@ -125,7 +125,7 @@ def _by_continuing(
                 scores[c] = _likelihood(logits, name)
     return torch.stack([scores[c] for c in range(len(box.names))], dim=1), output.hidden_states
 
-# %% ../../nbs/text/14_prompts.ipynb #e9948a20
+# %% ../../nbs/text/14_prompts.ipynb #cf04a5d7
 class PromptClassifier(TokenModel):
     "A language model that chooses among `classes`. Made by `Classifier.from_prompt`."
 
@@ -133,7 +133,7 @@ class PromptClassifier(TokenModel):
 
     def __init__(
         self,
-        model: Any,  # a name or a folder; or a model, with its `tokenizer`
+        model: Any,  # a name, a folder or a pipeline; or a model, with its `tokenizer`
         template: str,  # with {text}, or with {first} and {second}
         classes: Iterable[Any],  # the answers, spelled as the model would write them
         tokenizer: Any = None,
@@ -142,11 +142,12 @@ class PromptClassifier(TokenModel):
         device: Device = None,
         dtype: Any = torch.float32,  # of a model that is loaded by name
     ) -> None:
-        if sorted(_SLOT.findall(template)) not in (["text"], ["first", "second"]):
-            raise InputError("The prompt must hold {text} once, or {first} and {second} once each.")
+        _check_prompt(template, classes)
         self.classes = as_classes(classes)
         if isinstance(model, str | Path):
             model, tokenizer = load_language_model(model, dtype=dtype)
+        elif hasattr(model, "task") and hasattr(model, "tokenizer"):
+            model, tokenizer, device = model.model, model.tokenizer, device or model.device
         _check_language_model(model, tokenizer)
         super().__init__(model, tokenizer, batch_size, device)
         self.causal = not model.config.is_encoder_decoder
@@ -183,13 +184,14 @@ class PromptClassifier(TokenModel):
         own = {
             key: getattr(self, key) for key in ("template", "classes", "max_length", "batch_size")
         }
-        notes = {"options": own, "stock_class": is_stock(self.model)}
+        whole = not getattr(self.model, "peft_config", None)  # an adapter is saved without its base
+        notes = {"options": own, "stock_class": is_stock(self.model) and whole}
         Path(folder, "xcl.json").write_text(json.dumps(notes), encoding="utf-8")
 
     def __repr__(self) -> str:
         return f"PromptClassifier({type(self.model).__name__}, classes: {listing(self.classes)})"
 
-# %% ../../nbs/text/14_prompts.ipynb #ec54c8e5
+# %% ../../nbs/text/14_prompts.ipynb #9a5354c2
 def load_language_model(name: str | Path, **options: Any) -> tuple[Any, Any]:
     "A causal or encoder-decoder model and its tokenizer."
     from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
@@ -197,7 +199,8 @@ def load_language_model(name: str | Path, **options: Any) -> tuple[Any, Any]:
     with loading(name):
         if is_adapter(name):
             raise InputError(
-                f"{name} is an adapter; load it with peft, and pass model and tokenizer."
+                f"{name} is an adapter; load it with peft, "
+                "and pass its merge_and_unload() with tokenizer=."
             )
         config = AutoConfig.from_pretrained(name, **data_only(name))
         kind: Any = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
@@ -211,6 +214,14 @@ def load_language_model(name: str | Path, **options: Any) -> tuple[Any, Any]:
         )
     tokenizer.truncation_side = "right"
     return own_weights(model), tokenizer
+
+
+def _check_prompt(template: Any, classes: Any) -> None:
+    slots = sorted(_SLOT.findall(template)) if isinstance(template, str) else None
+    if slots not in (["text"], ["first", "second"]):
+        raise InputError("The prompt must hold {text} once, or {first} and {second} once each.")
+    if isinstance(classes, dict):
+        raise InputError("Give the classes as a list of the words that the model would answer.")
 
 
 def _check_language_model(model: Any, tokenizer: Any) -> None:
