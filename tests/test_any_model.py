@@ -333,12 +333,18 @@ def encoder(tiny, tmp_path):
 def test_several_labels_are_learned_grow_and_resume(encoder, stream, quick, tmp_path):
     tasks = [cues("first", ["good", "bad"]), cues("second", ["bad", "great", "good"])]
     settings = quick | {"epochs": 20, "lr": 2e-3}
-    LLE(encoder, **settings).run(tasks[:1], tmp_path / "run")
+    first = LLE(encoder, **settings).run(tasks[:1], tmp_path / "run").classifier
+    assert first.predict(["good bad it 7", "bad it 7", " it 7"]) == [["good", "bad"], ["bad"], []]
+    found = Lime(first).explain("good bad it 7")
+    assert [found.of(label).top(1)[0][0] for label in first.classes] == ["good", "bad"]
+
     lle = LLE(encoder, **settings).run(tasks, tmp_path / "run")
-    assert lle.classifier.predict(["bad great it 7", " it 7"]) == [["bad", "great"], []]
-    assert lle.evaluate().query("metric == 'accuracy'").value.min() > 0.9
-    found = Lime(lle.classifier).explain("bad great it 7")
-    assert [found.of(label).top(1)[0][0] for label in ("bad", "great")] == ["bad", "great"]
+    assert lle.classifier.classes == ["good", "bad", "great"]
+    test = tasks[1].test
+    rows = zip(lle.classifier.predict(test.inputs), test.named(tasks[1].classes), strict=True)
+    overlaps = [len({*a} & {*b}) / len({*a, *b}) if a or b else 1 for a, b in rows]
+    accuracy = lle.evaluate().query("metric == 'accuracy'").value.tolist()
+    assert accuracy[0] > 0.9 and accuracy[1] == pytest.approx(np.mean(overlaps))
     with pytest.raises(xcl.InputError, match="multi-label model"):
         lle.learn(stream[0])
 

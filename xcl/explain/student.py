@@ -52,7 +52,30 @@ def predict_scores(
         halving(fill, rows)
     return scores
 
-# %% ../../nbs/explain/14_student.ipynb #b962f4d1
+# %% ../../nbs/explain/14_student.ipynb #1c75c1f2
+def _read_with_states(student: "Student", inputs: list[Any]) -> list[Reading]:
+    if student.settings.network == "tagger":
+        return student.classifier.read(inputs)
+    if isinstance(student.classifier, HasStates):
+        return student.classifier.read_states(inputs)
+    student.encoder = student.encoder or student.new_encoder()
+    readings = check_sizes(student.classifier.read(inputs))
+    for theirs, own in zip(readings, student.encoder.read_states(inputs), strict=True):
+        theirs.states = own.states
+    return readings
+
+# %% ../../nbs/explain/14_student.ipynb #716efa07
+def _check_taught(student: "Student") -> None:
+    if student.direct:
+        return
+    if student.network is None:
+        raise InputError("The student has not been taught yet; call fit, learn or observe.")
+    if len(student.network.classes) != len(student.classifier.classes):
+        raise InputError("The black box has gained classes since; teach the student again.")
+    if student.learned_from != student.classifier.fingerprint():
+        notice("The black box has changed since the student learned from it; teach it again.")
+
+# %% ../../nbs/explain/14_student.ipynb #f004c310
 def check_enough(inputs: list[Any], labels: list[Any] | None = None, noun: str = "text") -> None:
     "Refuse inputs and labels that a student could not learn from."
     if (count := len(set(map(digest, inputs)))) < 3:
@@ -74,7 +97,7 @@ def split_by_hash(
     validation = test + min(tenth, 200)
     return order[validation:], order[test:validation], order[:test]
 
-
+# %% ../../nbs/explain/14_student.ipynb #86d42e3e
 def beside_lime(student: "Student", inputs: list[Any], seed: int) -> pd.DataFrame:
     "The faithfulness of `student`, LIME-100 and random scores on `inputs`."
     box, removal = student.classifier, student.settings.removal
@@ -89,7 +112,7 @@ def beside_lime(student: "Student", inputs: list[Any], seed: int) -> pd.DataFram
     ]
     return score_table([scores], seed).drop(columns=["seed", "step", "task"])
 
-# %% ../../nbs/explain/14_student.ipynb #0804d2b0
+# %% ../../nbs/explain/14_student.ipynb #02f55906
 def _teach(
     student: "Student", train: list[Any], validation: list[Any], replayed: Sequence[Any]
 ) -> tuple[Network, list[Lesson]]:
@@ -111,16 +134,28 @@ def _teach(
         train_student(lessons, new, old, check, rng, **options)
     return lessons.network, [one.lesson for one in new]
 
-
+# %% ../../nbs/explain/14_student.ipynb #1612383c
 def _network_to_train(student: "Student", example: Any) -> Network:
     "A copy of the present network, or a new one for states of a new width."
     states, known = student.read([example])[0].states, student.network
     size = 0 if states is None else states.shape[1]
-    network = deepcopy(known) if known and known.size == size else student.new_network(size)
+    network = deepcopy(known) if known and known.size == size else _new_network(student, size)
     network.set_classes(student.classifier.classes)
     return network
 
-# %% ../../nbs/explain/14_student.ipynb #2461dc1b
+
+def _new_network(student: "Student", size: int) -> Network:
+    return student.settings.new_network(size, student.teacher).to(student.device).eval()
+
+
+def _stored_network(student: "Student", size: int, classes: list[Any], weights: Any) -> Network:
+    with seeded(student.seed):  # leaves the caller's random state alone
+        network = _new_network(student, size)
+        network.set_classes(classes)
+    network.load_state_dict(weights)
+    return network
+
+# %% ../../nbs/explain/14_student.ipynb #e6457851
 class Student(Scorer):
     "An explainer that learns from a teacher."
 
@@ -189,15 +224,7 @@ class Student(Scorer):
         return predict_scores(self.network, self.classifier.output_kind, readings, classes)
 
     def read(self, inputs: list[Any], /) -> list[Reading]:
-        if self.settings.network == "tagger":
-            return self.classifier.read(inputs)
-        if isinstance(self.classifier, HasStates):
-            return self.classifier.read_states(inputs)
-        self.encoder = self.encoder or self.new_encoder()
-        readings = check_sizes(self.classifier.read(inputs))
-        for theirs, own in zip(readings, self.encoder.read_states(inputs), strict=True):
-            theirs.states = own.states
-        return readings
+        return _read_with_states(self, inputs)
 
     @cached_property
     def quality(self) -> pd.DataFrame:
@@ -207,23 +234,13 @@ class Student(Scorer):
 
     def check_taught(self) -> None:
         "Refuse a student that cannot explain, and warn of one that is out of date."
-        if self.direct:
-            return
-        if self.network is None:
-            raise InputError("The student has not been taught yet; call fit, learn or observe.")
-        if len(self.network.classes) != len(self.classifier.classes):
-            raise InputError("The black box has gained classes since; teach the student again.")
-        if self.learned_from != self.classifier.fingerprint():
-            notice("The black box has changed since the student learned from it; teach it again.")
+        _check_taught(self)
 
     def make_teacher(self) -> Teacher:
         "The teacher, for the black box as it is now."
         how = self.settings.samples, self.seed, self.settings.removal
         finished = self.settings.network == "tagger"
         return make_teacher(self.teacher, self.classifier, *how, finished, self.teachers)
-
-    def new_network(self, size: int) -> Network:
-        return self.settings.new_network(size, self.teacher).to(self.device).eval()
 
     def new_encoder(self) -> HasStates:
         raise InputError("The black box has no hidden states; give the student an encoder.")
@@ -239,10 +256,6 @@ class Student(Scorer):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.learned_from, self.held_out = state["learned_from"], state["held_out"]
         self.rounds, self.direct, self.network = state["rounds"], state.get("direct", False), None
-        vars(self).pop("quality", None)
         if "network" in state:
-            size, classes, weights = state["network"]
-            with seeded(self.seed):  # leaves the caller's random state alone
-                self.network = self.new_network(size)
-                self.network.set_classes(classes)
-            self.network.load_state_dict(weights)
+            self.network = _stored_network(self, *state["network"])
+        vars(self).pop("quality", None)

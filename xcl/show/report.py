@@ -41,9 +41,9 @@ def last_step_in_words(history: pd.DataFrame) -> list[str]:
         words.append("No earlier task is clearly below its best accuracy.")
     return words
 
-# %% ../../nbs/show/05_report.ipynb #8ba348f3
+# %% ../../nbs/show/05_report.ipynb #ee8487f9
 _CAPTIONS = {
-    "faithfulness": "Log-odds lost without the top fifth of the words. Higher is better.",
+    "faithfulness": "Log-odds, or score, lost without the top fifth of words. Higher is better.",
     "faithfulness_negative": "The same without the bottom fifth. Lower is better.",
     "stability": "How far similar texts share their important words. Higher is better.",
     "fsm": "FSM: few salient pixels, close together, that suffice. Lower is better.",

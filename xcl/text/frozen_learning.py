@@ -17,7 +17,7 @@ from ..explain.parts import Floats
 from ..learn.memory import Memory
 from .learning import TextLearning, present
 
-# %% ../../nbs/text/24a_frozen_learning.ipynb #27031ea0
+# %% ../../nbs/text/24a_frozen_learning.ipynb #dcc4d4bc
 class FrozenLearning(TextLearning):
     "Adds each task's rows to a `FrozenClassifier`."
 
@@ -42,9 +42,3 @@ class FrozenLearning(TextLearning):
         missing = [text for text in texts if text not in features]
         features |= zip(missing, box.features(missing), strict=True)
         return np.asarray(box.logits_of(torch.stack([features[text] for text in texts])), float)
-
-    def advice(self) -> str:
-        return (
-            "The frozen learner forgets nothing, so the two classes look alike to its encoder; "
-            "check their labels, or try a larger model= (--model)."
-        )

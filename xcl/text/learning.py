@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TextLearning', 'prepare_for_pairs', 'check_can_learn', 'add_outputs', 'has_own_classes', 'present']
 
-# %% ../../nbs/text/24_learning.ipynb #2b388350
+# %% ../../nbs/text/24_learning.ipynb #dce4989d
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
@@ -26,12 +26,12 @@ from .adapters import head_layers
 from .classifier import Classifier
 from .finetune import epochs_for, finetune, start_at_base_rates
 from .models import SMALL_ENCODER
-from .new_classes import log_counts, mixed_rows, start_head
+from .new_classes import log_counts, mixed_rows, prepare_head
 from .records import Codebook
 from .settings import PAIR_MODEL
 from .windows import Window
 
-# %% ../../nbs/text/24_learning.ipynb #59411c9a
+# %% ../../nbs/text/24_learning.ipynb #aadc10b3
 class TextLearning(Learning):
     "Fine-tunes `classifier`."
 
@@ -41,6 +41,7 @@ class TextLearning(Learning):
         weights = classifier.fingerprint()[:8] if getattr(classifier, "trained", False) else ""
         self.model_name, self.codebook = f"{name} {weights}".strip(), Codebook()
         self.borrowed = False  # the model is the user's own object
+        self.known = 0  # how many of its outputs are older than the present task
         self.learned = False  # it made the present version, which was not just observed
         self.by_class = False  # the present task has classes of its own
         self.offsets: Tensor | None = None  # what the loss adds to the logits
@@ -48,7 +49,7 @@ class TextLearning(Learning):
     def learn(self, task: Task, step: int) -> Task:
         box = self.classifier
         self.check(task, step)
-        self.known = len(box.classes) if getattr(box, "trained", True) else 0  # old outputs
+        self.known = len(box.classes) if getattr(box, "trained", True) else 0
         self.add_outputs(task)
         train, test, val = (
             self.codebook.encode(split.inputs, split.named(task.classes), box)
@@ -83,11 +84,7 @@ class TextLearning(Learning):
         box, rng = self.classifier, rng_for(self.seed, "fine-tune", step)
         old, self.offsets = self.codebook.for_model(self.memory.labelled(), box), None
         if self.by_class:
-            kept = Memory(0, old.inputs, old.labels.tolist()).with_classes(
-                new, self.settings.per_class
-            )
-            if set(range(self.known)) <= set(kept.labels):  # or it would wipe out an old class
-                start_head(box, kept.labelled())
+            prepare_head(box, new, old, self.known, self.settings.per_class)
             epochs = options["epochs"] or epochs_for(len(new), options["batch_size"])
             new, old, options["epochs"] = mixed_rows(new, old, epochs, rng), Split([], []), 1
             self.offsets = log_counts(new.labels, len(box.classes)).to(box.device)
@@ -101,14 +98,6 @@ class TextLearning(Learning):
     def test_logits(self, texts: list[Any]) -> Floats:
         "The black box's logits for test texts, which every later step asks for again."
         return np.asarray(self.classifier.logits(texts))
-
-    def advice(self) -> str:
-        "What to try when a step has cost an old class."
-        if self.by_class:
-            return "Try learner='frozen' (--learner frozen), or a larger per_class= (--per-class)."
-        if not (self.settings.per_class and self.settings.memory):
-            return "Try the default per_class= and memory=, or learner='frozen' (--learner frozen)."
-        return "Try replay_every=1 (--replay-every 1), or learner='frozen' (--learner frozen)."
 
     def describe(self) -> dict[str, Any]:
         own = type(self).__module__.startswith("xcl.")
@@ -150,13 +139,13 @@ def prepare_for_pairs(box: Any, name: str) -> None:
             layer.reset_parameters()
         box.trained = False
 
-# %% ../../nbs/text/24_learning.ipynb #0ece6555
+# %% ../../nbs/text/24_learning.ipynb #b7a3164a
 def check_can_learn(box: Any, task: Task) -> None:
     "Refuse a black box that xcl cannot train, or not on this task."
-    if not isinstance(box, Trainable):
+    if not isinstance(box, Classifier):
         what = box.description.capitalize()
         raise InputError(f"{what} cannot be fine-tuned; retrain it yourself and call observe.")
-    has = box.output_kind if getattr(box, "trained", True) else None  # type: ignore[attr-defined]
+    has = box.output_kind if box.trained else None
     if has is ONE_NUMBER:
         raise InputError(
             "This is a regression model or a reranker, and tasks have classes; "

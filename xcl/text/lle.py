@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LLE', 'as_label_names']
 
-# %% ../../nbs/text/29_lle.ipynb #44a13b43
+# %% ../../nbs/text/29_lle.ipynb #d51b9373
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -13,9 +13,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from ..core.device import Device, seeded
+from ..core.device import Device
 from ..core.driver import Loop, stages, take_step
-from ..core.errors import InputError, check_choice, check_count
+from ..core.errors import InputError, check_count
 from ..core.runs import Run
 from ..core.scores import Score, score_table
 from ..core.storage import reporting_damage
@@ -24,21 +24,25 @@ from ..explain.attribution import Explainer
 from ..explain.blackbox import BlackBox
 from ..explain.outputs import ONE_NUMBER, SEVERAL_LABELS
 from ..explain.student import check_enough, split_by_hash
-from ..explain.teachers import TeacherChoice, is_factory
+from ..explain.teachers import TeacherChoice
 from ..learn.memory import Memory
-from .classifier import Classifier, open_saved
+from xcl.text.assembly import (
+    AbsentLearner,
+    checked_settings,
+    choose_stages,
+    learner_name,
+    starting_model,
+)
+from .classifier import Classifier
 from .evaluating import TextEvaluating
-from .frozen import FrozenClassifier
-from .frozen_learning import FrozenLearning
-from .frozen_teaching import FrozenTeaching
 from .learning import TextLearning
 from .models import SMALL_ENCODER
-from .settings import PAPER_MODEL, PRESETS, LLESettings
+from .settings import PAPER_MODEL, LLESettings
 from .student import Student, stored_arguments
-from .teaching import NoTeaching, Teaching, student_part
+from .teaching import Teaching, student_part
 from .words import Text, as_texts
 
-# %% ../../nbs/text/29_lle.ipynb #820dbd22
+# %% ../../nbs/text/29_lle.ipynb #5c44298a
 class LLE(Loop):
     "Trains `classifier` (in place, if it is an object) and a student that explains it."
 
@@ -59,18 +63,20 @@ class LLE(Loop):
         learner: str | type[TextLearning] = "finetune",  # or "frozen", or a class of your own
         **settings: Any,  # those of `LLESettings`
     ) -> None:
-        named = {"replay": replay, "learner": _learner_name(learner, classifier), **settings}
-        self.settings = _settings(preset, teacher, named)
+        named = {"replay": replay, "learner": learner_name(learner, classifier), **settings}
+        self.settings = checked_settings(preset, teacher, named)
         super().__init__(seed, getattr(classifier, "device", None) if device is None else device)
         default = PAPER_MODEL if preset == "paper" else SMALL_ENCODER
         given = default if classifier is None else classifier
-        box, name = _starting_model(given, self.settings, seed, self.device)
+        box, name = starting_model(given, self.settings, seed, self.device)
         self.memory = Memory(self.settings.memory)
         own = student_part(self.settings)
         self.student = Student(
             box, "lime" if teacher == "none" else teacher, seed, self.device, **own
         )
-        learning, teaching, evaluating = _stage_types(self, learner, teacher)
+        learning, teaching, evaluating = choose_stages(
+            self.stage_types, self.settings, learner, teacher
+        )
         self.learning = learning(box, name, self.memory, seed)
         self.learning.borrowed = not isinstance(given, str | Path)
         self.explaining = teaching(self.student, self.learning, self.memory)
@@ -132,74 +138,10 @@ class LLE(Loop):
             arguments = LLESettings.former() | stored_arguments(run, device, classifier, teacher)
             model_name = arguments.pop("model")
             if own := arguments.pop("own_learner", None):
-                arguments["learner"] = learner or type(own, (_AbsentLearner,), {"__module__": ""})
+                arguments["learner"] = learner or type(own, (AbsentLearner,), {"__module__": ""})
             lle = cls(device=device, **arguments)
         lle.learning.model_name, lle.learning.borrowed = model_name, classifier is not None
         return lle.restore(run, weights=False)
-
-# %% ../../nbs/text/29_lle.ipynb #3c4f0f89
-def _settings(preset: str, teacher: TeacherChoice, given: dict[str, Any]) -> LLESettings:
-    check_choice("preset", preset, PRESETS)
-    if not (isinstance(teacher, str) or is_factory(teacher)):
-        raise InputError(
-            "A teacher must follow the changing black box; "
-            "give a name, or a factory such as teacher=lambda clf: Lime(clf, samples=100)."
-        )
-    return LLESettings.of(PRESETS[preset] | given)
-
-
-def _learner_name(learner: Any, classifier: Any) -> str:
-    if isinstance(learner, str):
-        return "frozen" if isinstance(classifier, FrozenClassifier) else learner
-    if not (isinstance(learner, type) and issubclass(learner, TextLearning)):
-        raise InputError("learner= takes 'finetune', 'frozen', or a subclass of TextLearning.")
-    return "frozen" if issubclass(learner, FrozenLearning) else "finetune"
-
-
-def _stage_types(lle: LLE, learner: Any, teacher: TeacherChoice) -> tuple[Any, Any, Any]:
-    learning, teaching, evaluating = lle.stage_types
-    if lle.settings.learner == "frozen":
-        learning, teaching = FrozenLearning, FrozenTeaching
-    learning = learning if isinstance(learner, str) else learner
-    return learning, NoTeaching if teacher == "none" else teaching, evaluating
-
-
-class _AbsentLearner(TextLearning):
-    def check(self, task: Task, step: int) -> None:
-        raise InputError(
-            "This run had your own learner; hand it back: xcl.load(path, learner=...)."
-        )
-
-
-def _frozen(given: Any, settings: LLESettings, seed: int, device: Device) -> FrozenClassifier:
-    if settings.long != "truncate":
-        raise InputError("The frozen learner reads one window of a text; leave out long=.")
-    box = open_saved(given, device) if isinstance(given, str | Path) else Classifier.wrap(given)
-    if isinstance(box, FrozenClassifier):
-        return box
-    if box is not None and not isinstance(box, Classifier):
-        raise InputError(f"The frozen learner needs an encoder, not {box.description}.")
-    encoder, tokenizer = (given, None) if box is None else (box.model, box.tokenizer)
-    return FrozenClassifier(encoder, tokenizer, settings.max_length, device=device, seed=seed)
-
-
-def _starting_model(
-    given: Any, settings: LLESettings, seed: int, device: Device
-) -> tuple[Any, str]:
-    "The black box, and what `run.json` calls it."
-    name = "custom"
-    if isinstance(given, str | Path):
-        name = Path(given).resolve().name if Path(given).is_dir() else str(given)
-    if settings.learner == "frozen":
-        return _frozen(given, settings, seed, device), name
-    if not isinstance(given, str | Path):
-        return Classifier.wrap(given, device), name
-    # What has no weights in the usual place, such as a run or a stored adapter, only xcl can open.
-    if not any(Path(given).glob("model*.safetensors")) and (saved := open_saved(given, device)):
-        return saved, name
-    window = {"max_length": settings.max_length, "long": settings.long}
-    with seeded(seed, "head"):
-        return Classifier.from_pretrained(given, untrained=True, device=device, **window), name
 
 # %% ../../nbs/text/29_lle.ipynb #2ee8e7ea
 class _Observed(Task):
