@@ -162,7 +162,7 @@ def learners_vision(
     reading = _taken_by(xcl.vision.load_stream, options)
     _compare(lambda s: _shuffled_images(source, s, reading), learners, seed=seed, **options)
 
-# %% ../../nbs/api/06_commands.ipynb #54d3a65e
+# %% ../../nbs/api/06_commands.ipynb #b2d421b4
 def _check_has_student(run: Path) -> None:
     if Run(run).settings.get("teacher") == "none":
         raise InputError(
@@ -217,6 +217,8 @@ def _explain_texts(
             continue
         print(to_terminal(explanation) if sys.stdout.isatty() else for_terminal(explanation.text))
         several = explanation.output == "labels" and label is None and explanation.prediction
+        if several == []:
+            print("  no label is likelier than not; the nearest:")
         for one in map(explanation.of, several or [explanation.label]):
             top = ", ".join(f"{word} {score:+.2f}" for word, score in one.top(3))
             print(for_terminal(f"  {one.label} {one.answer()}: {top}"))

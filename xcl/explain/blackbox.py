@@ -128,7 +128,7 @@ def _distinct(masks: Masks) -> tuple[Masks, NDArray[np.intp]]:
     _, first, rows = np.unique(np.packbits(removed, 1), True, True, axis=0)
     return ~removed[first], rows.reshape(-1)[1:]
 
-# %% ../../nbs/explain/03_blackbox.ipynb #c7a80fe1
+# %% ../../nbs/explain/03_blackbox.ipynb #93e5bc53
 def find_class(label: Any, classes: Sequence[Any]) -> int | None:
     "Where `label` is among `classes`: as it is, or else regardless of case and type."
     if label in classes:
@@ -152,7 +152,8 @@ def with_classes(known: Sequence[Any], names: Sequence[Any]) -> list[Any]:
 
 def as_classes(classes: Iterable[Any], output: Output = ONE_CLASS) -> list[Any]:
     "Class names as a checked list of plain values. Only a choice among classes needs two."
-    names = [name.item() if isinstance(name, np.generic) else name for name in classes]
+    given = classes if isinstance(classes, Iterable) else []
+    names = [name.item() if isinstance(name, np.generic) else name for name in given]
     least, many = (2, "two") if output is ONE_CLASS else (1, "one")
     if isinstance(classes, str) or len(names) < least or len(set(names)) < len(names):
         raise InputError(f"classes= must list {many} or more different names, not {classes!r:.80}.")

@@ -155,7 +155,7 @@ def _stored_network(student: "Student", size: int, classes: list[Any], weights: 
     network.load_state_dict(weights)
     return network
 
-# %% ../../nbs/explain/14_student.ipynb #e6457851
+# %% ../../nbs/explain/14_student.ipynb #941560e3
 class Student(Scorer):
     "An explainer that learns from a teacher."
 
@@ -187,6 +187,8 @@ class Student(Scorer):
 
     def fit(self, inputs: Any, /, teacher: TeacherChoice | None = None) -> Self:
         "Learn to explain the black box on inputs like these."
+        if np.ndim(teacher):  # type: ignore[arg-type]
+            raise InputError("A student learns from the model, not from labels; leave them out.")
         self.teacher, parts = self.teacher if teacher is None else teacher, self.classifier.parts
         check_enough(inputs := parts.check(inputs), noun=parts.nouns[0])
         self.study(*split_by_hash(inputs, self.seed, most_tested=50))

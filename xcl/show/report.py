@@ -55,7 +55,7 @@ _CAPTIONS = {
     "seconds": "Seconds a text, the prediction included. Random words cost only the prediction.",
 }
 
-# %% ../../nbs/show/05_report.ipynb #214672a8
+# %% ../../nbs/show/05_report.ipynb #11dd270f
 def accuracy_section(history: pd.DataFrame) -> Section:
     "The accuracy matrix and its mean."
     side = min(history.step.nunique(), 12)
@@ -72,10 +72,14 @@ def quality_section(history: pd.DataFrame) -> Section:
     "Every measure of the explanations: its curve, and its latest value."
     rows = history[~history.metric.isin(["accuracy", "forgetting"]) & (history.n > 0)]
     metrics = sorted(rows.metric.unique(), key=lambda metric: metric == "seconds")
-    pictures = [chart(partial(plot_metric, rows, m), _CAPTIONS.get(m, m)) for m in metrics]
+    captions = {metric: _CAPTIONS.get(metric, metric) for metric in metrics}
     latest = summary(rows)
     table = Table(["latest step", *latest.columns], list(latest.itertuples()))
     about = "Means over the scored test examples of the tasks so far, with one standard error."
+    if history.step.nunique() == 1:  # a curve would be one point
+        notes = [f"{metric}: {caption}" for metric, caption in captions.items()]
+        return Section("Explanation quality", [about, *notes], tables=[table])
+    pictures = [chart(partial(plot_metric, rows, m), caption) for m, caption in captions.items()]
     return Section("Explanation quality", [about], pictures, [table])
 
 # %% ../../nbs/show/05_report.ipynb #9c0f5816
@@ -90,7 +94,7 @@ def summary(history: pd.DataFrame) -> pd.DataFrame:
     in_order = wide.loc[table.metric.unique(), table.method.unique()]
     return in_order.fillna("").rename_axis(index=None, columns=None)
 
-# %% ../../nbs/show/05_report.ipynb #b7fc3216
+# %% ../../nbs/show/05_report.ipynb #64f16c95
 def write_report(path: str | Path, examples: bool = True) -> Path:
     "Write `report.html` into a run folder, from its stored steps alone."
     run = Run(path)
@@ -103,7 +107,7 @@ def write_report(path: str | Path, examples: bool = True) -> Path:
         else:
             news, own = text_parts(steps, examples)
     sections = [Section(f"What changed at step {len(steps)}", last_step_in_words(history) + news)]
-    sections += [accuracy_section(history)] if (history.metric == "accuracy").any() else []
+    sections += [accuracy_section(history)] if (history.metric == "accuracy").sum() > 1 else []
     settings = [f"{name}={value}" for name, value in run.settings.items() if value is not None]
     explained = ~history.metric.isin(["accuracy", "forgetting"])
     sections += [quality_section(history)] if explained.any() else []

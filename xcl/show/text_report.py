@@ -62,16 +62,17 @@ def full_verdict(explanation: Explanation) -> str:
     labels = dict.fromkeys([explanation.label, *others])
     return ", ".join(verdict(explanation.of(label)) for label in labels)
 
-# %% ../../nbs/show/03_text_report.ipynb #1c1b6144
+# %% ../../nbs/show/03_text_report.ipynb #20fc5dbf
 def latest_examples(steps: list[Step]) -> Section:
-    "One text of each task, as the latest student explains it."
+    "A text or a few of each task, as the latest student explains them."
     tasks = list(probes_of(steps[-1]).items())
-    shown = [(task, found[0]) for task, found in (tasks[i] for i in spread(len(tasks), 12))]
+    picked, each = [tasks[i] for i in spread(len(tasks), 12)], max(1, 6 // len(tasks))
+    shown = [(task, e) for task, found in picked for e in found[:each]]
     rows = [(task, full_verdict(e), coloured(e)) for task, e in shown]
     about = "Red words speak for the prediction, blue words against it. Point at one for its score."
     if shown[0][1].output == "labels":
         about += " The colours are for the first label, which is the likeliest."
-    part = f"{len(rows)} of {len(tasks)} tasks are shown." if len(rows) < len(tasks) else ""
+    part = f"{len(picked)} of {len(tasks)} tasks are shown." if len(picked) < len(tasks) else ""
     return Section("Examples", [about], tables=[Table(["task", "prediction", "text"], rows, part)])
 
 # %% ../../nbs/show/03_text_report.ipynb #83908662

@@ -205,7 +205,7 @@ def _load(kind: type[Classifier], folder: Path, device: Device) -> TokenModel:
     classifier.trained = notes["trained"]
     return classifier
 
-# %% ../../nbs/text/15_classifier.ipynb #2e449661
+# %% ../../nbs/text/15_classifier.ipynb #850f19f1
 def _wrap(thing: Any, device: Device) -> BlackBox:
     if isinstance(thing, BlackBox):
         return thing
@@ -215,7 +215,7 @@ def _wrap(thing: Any, device: Device) -> BlackBox:
         return _from_pipeline(thing, device)
     if is_estimator(thing):
         return from_estimator(thing, device)
-    if isinstance(thing, torch.nn.Module):
+    if isinstance(thing, torch.nn.Module | tuple):
         remedy = "give its tokenizer too, as Classifier(model, tokenizer)"
     elif callable(thing):
         remedy = "name its classes with Classifier.from_function(function, classes)"

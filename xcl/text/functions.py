@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['CHEAP', 'FunctionClassifier', 'is_estimator', 'from_estimator']
 
-# %% ../../nbs/text/09_functions.ipynb #1d63a44b
+# %% ../../nbs/text/09_functions.ipynb #5eec6879
+import time
 import timeit
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -199,12 +200,12 @@ def _check_explainable(estimator: Any, classes: Any) -> None:
                 "set decision_function_shape='ovr'."
             )
 
-# %% ../../nbs/text/09_functions.ipynb #67dadebb
+# %% ../../nbs/text/09_functions.ipynb #421b407d
 CHEAP = 80_000  # words a second
 
 
 def _words_a_second(model: TextModel, texts: list[Any]) -> float:
     words = sum(len(str(text).split()) for text in texts)
     copies = 1 + 5000 // max(words, 1)  # enough that the call's fixed cost does not count
-    timer = timeit.Timer(lambda: model.logits(texts * copies))
-    return words * copies / min(timer.repeat(repeat=3, number=1))
+    timer = timeit.Timer(lambda: model.logits(texts * copies), timer=time.process_time)
+    return words * copies / max(min(timer.repeat(repeat=3, number=1)), 1e-6)
