@@ -31,7 +31,7 @@ class Copies(NamedTuple):
         target = self.mixing @ box.output_kind.link(logits, classes)
         return Lesson(text, [box.classes[c] for c in classes], target, self.mixing @ self.masks)
 
-# %% ../../nbs/text/25a_frozen_teaching.ipynb #a261c5f2
+# %% ../../nbs/text/25a_frozen_teaching.ipynb #69e50205
 class FrozenTeaching(Teaching):
     "Keeps the features of the memory's altered copies."
 
@@ -74,4 +74,4 @@ class FrozenTeaching(Teaching):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.copies = {text: Copies(*copies) for text, *copies in state["copies"]}
+        self.copies = {text: Copies(*copies) for text, *copies in state.get("copies", [])}
