@@ -351,7 +351,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'xcl.experiments.jobs.select': ('experiments/jobs.html#select', 'xcl/experiments/jobs.py')},
             'xcl.experiments.kinds': { 'xcl.experiments.kinds.beside_references': ( 'experiments/kinds.html#beside_references',
                                                                                     'xcl/experiments/kinds.py'),
-                                       'xcl.experiments.kinds.fitted': ('experiments/kinds.html#fitted', 'xcl/experiments/kinds.py'),
                                        'xcl.experiments.kinds.learned': ('experiments/kinds.html#learned', 'xcl/experiments/kinds.py'),
                                        'xcl.experiments.kinds.measure_kind': ( 'experiments/kinds.html#measure_kind',
                                                                                'xcl/experiments/kinds.py'),
