@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_PARTS', 'Attribution', 'as_attributions', 'Explainer', 'Scorer', 'check_sizes']
 
-# %% ../../nbs/explain/04_attribution.ipynb #5182c695
+# %% ../../nbs/explain/04_attribution.ipynb #4858dabc
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import copy
@@ -16,9 +16,9 @@ import numpy as np
 from ..core.draw import progress
 from ..core.errors import InputError, listing, notice
 from .blackbox import BlackBox, find_class
-from .parts import Floats, Reading, chunks
+from .parts import Floats, Reading, chunks, highest
 
-# %% ../../nbs/explain/04_attribution.ipynb #6926b8b4
+# %% ../../nbs/explain/04_attribution.ipynb #fd1aec03
 class Attribution:
     "Why a model gives `input` the class `label`."
 
@@ -79,8 +79,7 @@ class Attribution:
 
     def ranking(self) -> list[int]:
         "Positions of the parts that the model read, highest score first."
-        read = self.scores[: len(self.scores) - self.unread]
-        return [int(position) for position in np.argsort(-read, kind="stable")]
+        return highest(self.scores[: len(self.scores) - self.unread])
 
     def top(self, count: int = 5) -> list[tuple[str, float]]:
         "The parts that speak most for the label, with their scores."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ONE_CLASS', 'SEVERAL_LABELS', 'ONE_NUMBER', 'Output', 'log_odds', 'OneClass', 'SeveralLabels', 'OneNumber']
 
-# %% ../../nbs/explain/02_outputs.ipynb #b7585244
+# %% ../../nbs/explain/02_outputs.ipynb #47d373d0
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any, Protocol
@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..core.errors import InputError
-from .parts import Floats
+from .parts import Floats, highest
 
 # %% ../../nbs/explain/02_outputs.ipynb #2706d40c
 class Output(Protocol):
@@ -56,7 +56,7 @@ def log_odds(logits: Floats, classes: Sequence[int]) -> Floats:
     rivals = [np.logaddexp.reduce(np.delete(logits, c, axis=-1), axis=-1) for c in classes]
     return np.asarray(logits[..., classes] - np.stack(rivals, axis=-1))
 
-# %% ../../nbs/explain/02_outputs.ipynb #943e871e
+# %% ../../nbs/explain/02_outputs.ipynb #a8796414
 class OneClass:
     "A softmax."
 
@@ -78,7 +78,7 @@ class OneClass:
         return np.asarray(np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)))
 
     def to_explain(self, logits: Floats) -> list[int]:
-        return _highest(logits, 3)
+        return highest(logits, 3)
 
     def decide(self, logits: Floats, classes: Sequence[Any]) -> NDArray[Any]:
         return np.asarray(np.take(classes, logits.argmax(axis=1)))
@@ -88,10 +88,6 @@ class OneClass:
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         return functional.cross_entropy(logits, labels, reduction="sum")
-
-
-def _highest(logits: Floats, count: int) -> list[int]:
-    return [int(c) for c in np.argsort(-logits, kind="stable")[:count]]
 
 # %% ../../nbs/explain/02_outputs.ipynb #a795cbc9
 class _Separate:
@@ -104,7 +100,7 @@ class _Separate:
     def confidence(self, logits: Tensor) -> Tensor:
         return logits.amax(1).asinh()
 
-# %% ../../nbs/explain/02_outputs.ipynb #af376ef3
+# %% ../../nbs/explain/02_outputs.ipynb #9b0a981f
 class SeveralLabels(_Separate):
     "A sigmoid for each label."
 
@@ -114,7 +110,7 @@ class SeveralLabels(_Separate):
         return np.asarray(expit(logits))
 
     def to_explain(self, logits: Floats) -> list[int]:
-        return _highest(logits, max(3, int((logits > 0).sum())))
+        return highest(logits, max(3, int((logits > 0).sum())))
 
     def decide(self, logits: Floats, classes: Sequence[Any]) -> list[list[Any]]:
         return [list(compress(classes, row > 0)) for row in logits]

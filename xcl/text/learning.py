@@ -31,7 +31,7 @@ from .records import Codebook
 from .settings import PAIR_MODEL
 from .windows import Window
 
-# %% ../../nbs/text/23_learning.ipynb #aadc10b3
+# %% ../../nbs/text/23_learning.ipynb #ca6713dd
 class TextLearning(Learning):
     "Fine-tunes `classifier`."
 
@@ -75,7 +75,7 @@ class TextLearning(Learning):
             self.borrowed = False
 
     def add_outputs(self, task: Task) -> None:
-        add_outputs(self.classifier, task)
+        add_outputs(self.classifier, task, self.known)
 
     def train(self, new: Split, step: int) -> None:
         "Move the weights. The labels of `new` count the black box's outputs."
@@ -139,7 +139,7 @@ def prepare_for_pairs(box: Any, name: str) -> None:
             layer.reset_parameters()
         box.trained = False
 
-# %% ../../nbs/text/23_learning.ipynb #b7a3164a
+# %% ../../nbs/text/23_learning.ipynb #96ce461f
 def check_can_learn(box: Any, task: Task) -> None:
     "Refuse a black box that xcl cannot train, or not on this task."
     if not isinstance(box, Classifier):
@@ -163,14 +163,13 @@ def check_can_learn(box: Any, task: Task) -> None:
         )
 
 
-def add_outputs(box: Any, task: Task) -> None:
-    "Give the model an output for each class that occurs in `task`."
+def add_outputs(box: Any, task: Task, known: int) -> None:
+    "Give the model an output for each class that occurs in `task`. It has `known` already."
     if not box.trained:
         box.model.config.problem_type = (
             "multi_label_classification" if task.train.multi_label else None
         )
     box.name_classes(task.classes)
-    known = len(box.classes) if box.trained else 0
     box.add_classes([task.classes[label] for label in present(task)])
     if task.train.multi_label:
         rates = dict(zip(task.classes, task.train.labels.sum(0) / len(task.train), strict=False))
