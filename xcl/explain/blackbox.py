@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Job', 'BlackBox', 'HasStates', 'Storable', 'Trainable', 'find_class', 'with_classes', 'as_classes']
 
-# %% ../../nbs/explain/03_blackbox.ipynb #4e92b2f0
+# %% ../../nbs/explain/03_blackbox.ipynb #bfe5a702
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -17,11 +17,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..core.errors import InputError, check_choice, listing
+from ..core.errors import InputError, check_choice, check_ordered, listing
 from .outputs import ONE_CLASS, Output
 from .parts import Floats, Masks, Parts, Reading, chunks
 
-# %% ../../nbs/explain/03_blackbox.ipynb #61687c31
+# %% ../../nbs/explain/03_blackbox.ipynb #2378291a
 Job = tuple[Reading, Masks, Sequence[int]]  # an input, masks of its parts, and the classes to watch
 
 
@@ -47,6 +47,10 @@ class BlackBox(ABC):
         "Predict, and note which parts the model saw."
         rows = zip(inputs, map(self.parts.cut, inputs), self.logits(inputs), strict=True)
         return [Reading(x, spans, len(spans), row, parts=self.parts) for x, spans, row in rows]
+
+    def count_read(self, input: Any, /) -> int:
+        "How many of an input's parts the model reads. Override it if that takes no call."
+        return self.read([input])[0].size
 
     def perturb(self, jobs: Sequence[Job], removal: str = "delete") -> list[Floats]:
         "For each job, the explained quantity under each of its masks: masks × classes."
@@ -76,6 +80,10 @@ class BlackBox(ABC):
 
     def low_precision(self) -> AbstractContextManager[Any]:
         "A block in which answers may be less exact, if that makes them quicker."
+        return nullcontext()
+
+    def keeping_answers(self) -> AbstractContextManager[Any]:
+        "A block of many calls. If it fails, a model that is paid for keeps them for the next try."
         return nullcontext()
 
     def is_cheap(self, inputs: list[Any], /) -> bool:
@@ -128,7 +136,7 @@ def _distinct(masks: Masks) -> tuple[Masks, NDArray[np.intp]]:
     _, first, rows = np.unique(np.packbits(removed, 1), True, True, axis=0)
     return ~removed[first], rows.reshape(-1)[1:]
 
-# %% ../../nbs/explain/03_blackbox.ipynb #93e5bc53
+# %% ../../nbs/explain/03_blackbox.ipynb #6195cd7b
 def find_class(label: Any, classes: Sequence[Any]) -> int | None:
     "Where `label` is among `classes`: as it is, or else regardless of case and type."
     if label in classes:
@@ -152,6 +160,7 @@ def with_classes(known: Sequence[Any], names: Sequence[Any]) -> list[Any]:
 
 def as_classes(classes: Iterable[Any], output: Output = ONE_CLASS) -> list[Any]:
     "Class names as a checked list of plain values. Only a choice among classes needs two."
+    check_ordered("classes", classes)
     given = classes if isinstance(classes, Iterable) else []
     names = [name.item() if isinstance(name, np.generic) else name for name in given]
     least, many = (2, "two") if output is ONE_CLASS else (1, "one")

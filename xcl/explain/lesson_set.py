@@ -5,10 +5,12 @@
 # %% auto #0
 __all__ = ['TaughtInput', 'LessonSet', 'first_round', 'later_round', 'in_groups']
 
-# %% ../../nbs/explain/12_lesson_set.ipynb #c94e6067
+# %% ../../nbs/explain/12_lesson_set.ipynb #eaff1cd9
+import errno
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, gettempdir
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +27,7 @@ from .outputs import ONE_CLASS, Output
 from .parts import Reading, chunks, similar_sizes
 from .teachers import Lesson, Teacher
 
-# %% ../../nbs/explain/12_lesson_set.ipynb #5ce702df
+# %% ../../nbs/explain/12_lesson_set.ipynb #d1a070ad
 @dataclass
 class TaughtInput:
     "A lesson, and what the student sees of its input."
@@ -38,8 +40,15 @@ class TaughtInput:
 class LessonSet:
     "Keeps what `network` reads of each input, and makes batches of it. Use it in a `with` block."
 
-    def __init__(self, network: Network, output: Output = ONE_CLASS) -> None:
-        self.network, self.output = network, output
+    most_bytes = 2 * 10**9  # of the file
+
+    def __init__(
+        self,
+        network: Network,
+        output: Output = ONE_CLASS,
+        read: Callable[[list[Any]], list[Reading]] | None = None,  # without it, all must be kept
+    ) -> None:
+        self.network, self.output, self.read = network, output, read
         self.places: dict[Reading, Any] = {}  # of its inputs in the file: offset, shape, type
 
     def __enter__(self) -> Self:
@@ -47,15 +56,23 @@ class LessonSet:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.file.close()
+        with suppress(OSError):  # closing writes what is left, which nobody will read
+            self.file.close()
+        if isinstance(full := error[1], OSError) and full.errno in (errno.ENOSPC, errno.EDQUOT):
+            advice = f"A student needs up to {self.most_bytes / 1e9:g} GB; set TMPDIR elsewhere"
+            raise OSError(full.errno, f"{gettempdir()} is full. {advice}.") from full
+
+    def _seen(self, reading: Reading) -> Tensor:
+        inputs = self.network.inputs_of(reading)
+        return (inputs.half() if inputs.is_floating_point() else inputs).cpu()
 
     def store(self, readings: list[Reading]) -> list[Reading]:
         "Move the readings' states from memory to the file."
         for reading in (reading for reading in readings if reading.size):
-            inputs = self.network.inputs_of(reading)
-            array = (inputs.half() if inputs.is_floating_point() else inputs).cpu().numpy()
-            self.places[reading] = (self.file.seek(0, 2), array.shape, array.dtype)
-            self.file.write(array.tobytes())
+            array, end = self._seen(reading).numpy(), self.file.seek(0, 2)
+            if end + array.nbytes <= self.most_bytes or not self.read:
+                self.places[reading] = (end, array.shape, array.dtype)
+                self.file.write(array.tobytes())
             reading.states = None
         return readings
 
@@ -70,14 +87,18 @@ class LessonSet:
         return matched
 
     def batch(self, taught: Sequence[TaughtInput]) -> Batch:
-        inputs = []
-        for offset, shape, dtype in (self.places[one.reading] for one in taught):
-            array = np.empty(shape, dtype)
-            self.file.seek(offset)
-            self.file.readinto(array.data)
-            inputs.append(torch.from_numpy(array))
+        absent = [one.reading.input for one in taught if one.reading not in self.places]
+        again = map(self._seen, self.read(absent) if absent and self.read else [])
+        places = [self.places.get(one.reading) for one in taught]
+        inputs = [self._fetch(*place) if place else next(again) for place in places]
         logits, classes = [one.reading.logits for one in taught], [one.classes for one in taught]
         return Batch.of(inputs, logits, classes, self.network.class_vectors.device, self.output)
+
+    def _fetch(self, offset: int, shape: tuple[int, ...], dtype: Any) -> Tensor:
+        array = np.empty(shape, dtype)
+        self.file.seek(offset)
+        self.file.readinto(array.data)
+        return torch.from_numpy(array)
 
     def loss(self, taught: Sequence[TaughtInput]) -> Tensor:
         "The network's loss on these lessons."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DEPTHS', 'Batch', 'Network', 'Block', 'Head']
 
-# %% ../../nbs/explain/10_networks.ipynb #8562b636
+# %% ../../nbs/explain/10_networks.ipynb #19e22d26
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,12 +17,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from ..core.device import send
 from .blackbox import find_class
 from .outputs import ONE_CLASS, Output
 from .parts import Floats, Reading
 from .teachers import Lesson
 
-# %% ../../nbs/explain/10_networks.ipynb #9c57b6ed
+# %% ../../nbs/explain/10_networks.ipynb #c30f8a99
 @dataclass
 class Batch:
     "Inputs padded to one length."
@@ -49,7 +50,7 @@ class Batch:
             torch.from_numpy(np.array(logits, dtype=np.float32)),
             torch.tensor([kept + [0] * (most - len(kept)) for kept in classes]),
         )
-        padded, real, scores, kept = (one.to(device, non_blocking=True) for one in tensors)
+        padded, real, scores, kept = (send(one, device) for one in tensors)
         return cls(padded, real, scores, kept, output)
 
 # %% ../../nbs/explain/10_networks.ipynb #ed79b17e
@@ -109,7 +110,7 @@ class Block(nn.Module):
         words = words + self.merge(mixed.transpose(1, 2).flatten(2))
         return words + self.feed(words)
 
-# %% ../../nbs/explain/10_networks.ipynb #a82c34a0
+# %% ../../nbs/explain/10_networks.ipynb #9a56a74b
 DEPTHS = 4
 
 
@@ -151,8 +152,8 @@ class Head(Network):
         for scores, lesson in zip(self(batch), lessons, strict=True):
             fitted = scores[: lesson.size, : len(lesson.classes)]
             if lesson.design is not None:
-                fitted = torch.from_numpy(lesson.design).to(fitted, non_blocking=True) @ fitted
-            target = torch.from_numpy(lesson.target).to(fitted, non_blocking=True)
+                fitted = send(torch.from_numpy(lesson.design).float(), fitted.device) @ fitted
+            target = send(torch.from_numpy(lesson.target).float(), fitted.device)
             error = (fitted - target) / self.scale
             errors.append(error.square().mean(1).sum() / lesson.size)
         return torch.stack(errors).mean()

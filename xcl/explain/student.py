@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['predict_scores', 'check_enough', 'split_by_hash', 'beside_lime', 'Student']
 
-# %% ../../nbs/explain/16_student.ipynb #65edbd0d
+# %% ../../nbs/explain/16_student.ipynb #a5ac559d
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import cached_property, partial
@@ -19,7 +19,7 @@ from ..core.device import Device, halving, pick_device, seeded
 from ..core.errors import InputError, check_count, notice
 from ..core.scores import Score, score_table
 from ..core.tasks import digest, rng_for
-from .attribution import Scorer, check_sizes
+from .attribution import Scorer, check_sizes, fitting
 from .blackbox import HasStates
 from .direct import Direct
 from .lesson_set import LessonSet, first_round, later_round
@@ -112,12 +112,15 @@ def beside_lime(student: "Student", inputs: list[Any], seed: int) -> pd.DataFram
     ]
     return score_table([scores], seed).drop(columns=["seed", "step", "task"])
 
-# %% ../../nbs/explain/16_student.ipynb #02f55906
+# %% ../../nbs/explain/16_student.ipynb #cc9fd7d4
 def _teach(
     student: "Student", train: list[Any], validation: list[Any], replayed: Sequence[Any]
 ) -> tuple[Network, list[Lesson]]:
     box, teacher = student.classifier, student.make_teacher()
-    with LessonSet(_network_to_train(student, train[0]), box.output_kind) as lessons:
+    if not train:
+        raise InputError(f"None of the {box.parts.nouns[0]}s is small enough to learn from.")
+    network = _network_to_train(student, train[0])
+    with LessonSet(network, box.output_kind, student.read) as lessons:
         new, old, check = (
             first_round(lessons, items, student.read, teacher, box.parts.length)
             for items in (train, replayed, validation)
@@ -155,7 +158,7 @@ def _stored_network(student: "Student", size: int, classes: list[Any], weights: 
     network.load_state_dict(weights)
     return network
 
-# %% ../../nbs/explain/16_student.ipynb #941560e3
+# %% ../../nbs/explain/16_student.ipynb #ce009bfb
 class Student(Scorer):
     "An explainer that learns from a teacher."
 
@@ -203,8 +206,11 @@ class Student(Scorer):
     ) -> list[Lesson]:
         "One round of teaching. Returns the lessons of `train`."
         lessons: list[Lesson] = []
+        train, validation, held_out = (
+            fitting(self.classifier, inputs) for inputs in (train, validation, held_out)
+        )
         if not (direct := self.settings.asks_directly(self.classifier, self.teacher, train)):
-            with seeded(self.seed, "student", self.rounds):
+            with seeded(self.seed, "student", self.rounds), self.classifier.keeping_answers():
                 self.network, lessons = _teach(self, train, validation, replayed)
         self.direct, self.learned_from = direct, self.classifier.fingerprint()
         self.held_out, self.rounds = held_out[:50], self.rounds + 1

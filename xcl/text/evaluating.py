@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TextEvaluating', 'advice']
 
-# %% ../../nbs/text/27_evaluating.ipynb #4ee381c3
+# %% ../../nbs/text/27_evaluating.ipynb #b99b33e5
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
@@ -15,7 +15,7 @@ from ..core.runs import Step
 from ..core.scores import Score
 from ..core.stages import Evaluating
 from ..core.tasks import Split, Task, rng_for
-from ..explain.attribution import Explainer
+from ..explain.attribution import Explainer, fitting
 from ..explain.outputs import ONE_CLASS
 from ..learn.fallen import Fall, fallen_classes, in_words
 from .learning import TextLearning
@@ -23,7 +23,7 @@ from .metrics import Explained, RandomWords, measure
 from .records import accuracies, texts_to_score
 from .student import Student
 
-# %% ../../nbs/text/27_evaluating.ipynb #20103c19
+# %% ../../nbs/text/27_evaluating.ipynb #51ee5ba8
 class TextEvaluating(Evaluating):
     "Measures the black box in `learning`, and `student`."
 
@@ -73,7 +73,9 @@ class TextEvaluating(Evaluating):
         "The student, `others` and random words, on `count` test texts."
         box = self.learning.classifier
         methods = {"student": self.student, **others, "random": RandomWords(box, self.student.seed)}
-        return measure(box, methods, texts_to_score(steps, count), self.settings.removal)
+        chosen = texts_to_score(steps, count)
+        texts = {task: kept for task, some in chosen.items() if (kept := fitting(box, some))}
+        return measure(box, methods, texts or chosen, self.settings.removal)
 
 # %% ../../nbs/text/27_evaluating.ipynb #bfba6c31
 def advice(learning: TextLearning) -> str:

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['Loss', 'with_replay', 'epochs_for', 'finetune', 'start_at_base_rates']
 
-# %% ../../nbs/text/14_finetune.ipynb #9ceaca5f
+# %% ../../nbs/text/14_finetune.ipynb #d9fa9287
 import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
 
-from ..core.device import halving, in_mode
+from ..core.device import halving, in_mode, send
 from ..core.draw import progress
 from ..core.errors import InputError
 from ..core.processes import agree_on
@@ -32,7 +32,7 @@ def with_replay(
         if memory and number % every == 0:
             yield memory.sample(size, rng)
 
-# %% ../../nbs/text/14_finetune.ipynb #e3a4a694
+# %% ../../nbs/text/14_finetune.ipynb #fafdff02
 Loss = Callable[[torch.Tensor, torch.Tensor, list[Window]], torch.Tensor]  # logits, labels, batch
 
 
@@ -88,7 +88,7 @@ def _add_gradients(
         labels = torch.from_numpy(batch.labels[[window.owner for window in part]])
         with classifier.low_precision():
             logits = classifier.forward(part).logits.float()
-        value = loss(logits, labels.to(logits.device, non_blocking=True), part)
+        value = loss(logits, send(labels, logits.device), part)
         # Not backward(): a part that runs out of memory must leave no half-added gradients.
         gradients = torch.autograd.grad(value / len(windows), weights, allow_unused=True)
         for weight, gradient in zip(weights, gradients, strict=True):

@@ -143,7 +143,7 @@ class LLE(Loop):
         lle.learning.model_name, lle.learning.borrowed = model_name, classifier is not None
         return lle.restore(run, weights=False)
 
-# %% ../../nbs/text/29_lle.ipynb #2ee8e7ea
+# %% ../../nbs/text/29_lle.ipynb #35376926
 class _Observed(Task):
     def __post_init__(self) -> None:
         "Unlike a task's, its texts may have no label."
@@ -165,7 +165,8 @@ def _observe(lle: LLE, box: BlackBox, texts: list[Any], labels: Any, name: str) 
         lle.explaining.follow(task := _Observed(name, train, val, test), len(lle.steps))
         return lle.evaluating.test_set(task)
 
-    take_step(lle, name, digest(texts, labels, box.fingerprint()), catch_up, trains=False)
+    with box.keeping_answers():
+        take_step(lle, name, digest(texts, labels, box.fingerprint()), catch_up, trains=False)
 
 # %% ../../nbs/text/29_lle.ipynb #cf671da3
 def as_label_names(labels: Iterable[Any] | None, box: BlackBox) -> list[Any] | None:

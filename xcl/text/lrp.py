@@ -67,7 +67,7 @@ def relevance_rules(model: nn.Module, rule: str) -> Iterator[None]:
                 undo.enter_context(layer.register_forward_hook(hook))
         yield
 
-# %% ../../nbs/text/18_lrp.ipynb #ef9e9e37
+# %% ../../nbs/text/18_lrp.ipynb #7b668f29
 class LRP(WordScorer):
     "AttnLRP for BERT, DistilBERT and RoBERTa. It costs about three model calls a text."
 
@@ -79,6 +79,7 @@ class LRP(WordScorer):
         _check_covered(self.classifier)
         self.rule = rule
 
+    @torch.inference_mode(False)
     def relevance(self, batch: list[Window], classes: Tensor) -> Tensor:
         "Windows × tokens × classes, for `classes` of shape windows × classes."
         model, output, inputs = self.classifier.model, self.classifier.output_kind, []
@@ -92,7 +93,9 @@ class LRP(WordScorer):
             with hook, relevance_rules(model, self.rule):
                 logits = self.classifier.forward(batch).logits.float()
             columns = []
-            for slopes in output.slopes(logits.detach(), classes.to(logits.device)).unbind(1):
+            for slopes in output.slopes(
+                logits.detach(), classes.to(logits.device, copy=True)
+            ).unbind(1):
                 [gradient] = torch.autograd.grad(logits, inputs, slopes, retain_graph=True)
                 columns.append((gradient * inputs[0].detach()).float().sum(-1))
                 if output is ONE_CLASS and logits.shape[1] == classes.shape[1] == 2:

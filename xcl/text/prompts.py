@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Slot', 'fill', 'to_window', 'name_tokens', 'PromptClassifier', 'load_language_model']
 
-# %% ../../nbs/text/11_prompts.ipynb #3041189a
+# %% ../../nbs/text/11_prompts.ipynb #ca8f84ce
 import json
 import re
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core.device import Device
+from ..core.device import Device, turn_with
 from ..core.errors import InputError, check_count, listing
 from ..core.tasks import Pair, digest
 from ..explain.blackbox import as_classes
@@ -125,7 +125,7 @@ def _by_continuing(
                 scores[c] = _likelihood(logits, name)
     return torch.stack([scores[c] for c in range(len(box.names))], dim=1), output.hidden_states
 
-# %% ../../nbs/text/11_prompts.ipynb #cf04a5d7
+# %% ../../nbs/text/11_prompts.ipynb #b9b35f89
 class PromptClassifier(TokenModel):
     "A language model that chooses among `classes`. Made by `Classifier.from_prompt`."
 
@@ -165,7 +165,8 @@ class PromptClassifier(TokenModel):
 
     def windows(self, texts: list[Any], masked: bool = False) -> list[Window]:
         prompts, slots = zip(*(fill(self.template, text) for text in texts), strict=True)
-        encoded = self.tokenizer(list(prompts), return_offsets_mapping=True, verbose=False)
+        with turn_with(self.tokenizer):
+            encoded = self.tokenizer(list(prompts), return_offsets_mapping=True, verbose=False)
         rows = zip(encoded["input_ids"], encoded["offset_mapping"], slots, strict=True)
         return [
             to_window(owner, ids or [self.pad], spans or [(0, 0)], where, self.max_length)

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['Window', 'by_length', 'pool_words']
 
-# %% ../../nbs/text/09_windows.ipynb #3c2bc536
+# %% ../../nbs/text/09_windows.ipynb #d9a70b20
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from ..core.device import send
 from ..explain.networks import DEPTHS
 from ..explain.parts import Reading
 from .parts import overlap
@@ -43,7 +44,7 @@ def by_length(windows: list[Window], size: int, tokens: int) -> Iterator[list[Wi
     if batch:
         yield batch
 
-# %% ../../nbs/text/09_windows.ipynb #e0c582fe
+# %% ../../nbs/text/09_windows.ipynb #30b0d8d7
 def pool_words(
     layers: Sequence[torch.Tensor], batch: list[Window], readings: list[Reading]
 ) -> None:
@@ -54,5 +55,5 @@ def pool_words(
         reading = readings[window.owner]
         shared = overlap(reading.spans[: reading.size], window.offsets)
         means = torch.from_numpy(shared / np.maximum(shared.sum(1, keepdims=True), 1))
-        states = means.to(tokens.device, non_blocking=True) @ tokens[row, : len(window.ids)]
+        states = send(means, tokens.device) @ tokens[row, : len(window.ids)]
         reading.states = states if reading.states is None else reading.states + states
