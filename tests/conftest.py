@@ -1,6 +1,7 @@
 """Tiny random models and small files, for tests of the plumbing."""
 
 import os
+from functools import cache
 
 import pandas as pd
 import pytest
@@ -20,9 +21,10 @@ def sentences():
 def tiny(sentences, tmp_path_factory):
     """tiny(family, **config) is the folder of a new random model with a byte-level tokenizer."""
 
-    def make(family="bert", **options):
+    @cache
+    def tokenizer_with(markers):
         special = {"eos_token": "</s>"}
-        if family != "gpt2":
+        if markers:
             special |= {"pad_token": "<pad>", "cls_token": "<s>", "mask_token": "<mask>"}
         core = Tokenizer(models.BPE())
         core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -33,14 +35,18 @@ def tiny(sentences, tmp_path_factory):
             show_progress=False,
         )
         core.train_from_iterator(sentences, trainer)
-        if family != "gpt2":
+        if markers:
             core.post_processor = processors.RobertaProcessing(("</s>", 0), ("<s>", 2))
-        tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, **special)
+        return PreTrainedTokenizerFast(tokenizer_object=core, **special)
+
+    def make(family="bert", **options):
+        tokenizer = tokenizer_with(markers=family != "gpt2")
         sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
         sizes |= {"intermediate_size": 32, "hidden_dim": 32, "max_position_embeddings": 130}
         sizes |= {"initializer_range": 0.3}
         ids = {"pad_token_id": tokenizer.pad_token_id, "bos_token_id": 0, "eos_token_id": 0}
-        config = AutoConfig.for_model(family, vocab_size=len(tokenizer), **sizes | ids | options)
+        sizes = {key: size for key, size in (sizes | options).items() if size is not None}
+        config = AutoConfig.for_model(family, vocab_size=len(tokenizer), **ids | sizes)
         torch.manual_seed(0)
         folder = tmp_path_factory.mktemp(family) / "tiny"
         AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)

@@ -1,6 +1,9 @@
 """The command line, as a user meets it."""
 
+import io
+import itertools
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +17,9 @@ from PIL import Image
 import xcl
 from xcl.api import commands
 from xcl.cli import main
+from xcl.core import draw
 from xcl.core.runs import writing
+from xcl.text import Lime, Student, faithfulness
 
 
 @pytest.fixture
@@ -54,7 +59,13 @@ def test_learn_then_explain(learn, run, tmp_path):
         xcl.load(tmp_path / "run").explain("Good!").scores, abs=1e-4
     )
     assert run("explain", tmp_path / "run", "--effort", 4, "\x1b[2J")[1].startswith(r"\x1b[2J")
-    assert "100.0 ± 0.0 %" in run("evaluate", tmp_path / "run", "--lime", 20, "--texts", 4)[1]
+
+    table = run("evaluate", tmp_path / "run", "--lime", 20, "--texts", 4)[1]
+    lle = xcl.load(tmp_path / "run")
+    texts, box = [text for step in lle.steps for text in step.test.inputs[:2]], lle.classifier
+    student, lime = (faithfulness(box, e.explain(texts)).mean() for e in (lle, Lime(box, 20)))
+    share = re.search(r"share of LIME-20 +(\S+) ±", table)[1]
+    assert float(share) == pytest.approx(100 * student / lime, abs=0.1)
 
 
 def test_a_new_file_is_learned_last_even_if_it_sorts_first(learn, reviews, tmp_path):
@@ -129,6 +140,38 @@ def test_a_foreign_or_busy_folder_is_left_alone(learn, reviews, tmp_path):
     assert code == 2 and "Another process" in error
 
 
+def test_an_out_that_cannot_be_written_is_found_first(run, reviews):
+    out = reviews / "week2.csv" / "run"
+    for command in (["learn", "text", "absent.csv"], ["compare", "a", "b", "--file=absent.csv"]):
+        code, _, error = run(*command, "--out", out)
+        assert code == 2 and f"--out {out} cannot be written" in error
+
+
+def test_a_piped_run_says_how_long_it_will_take(learn, monkeypatch):
+    monkeypatch.setattr(draw, "_last_line", 0)
+    monkeypatch.setattr(draw, "time", Mock(monotonic=itertools.count(0, 40).__next__))
+    assert "Fine-tuning: 1 of 2, about 40 s left\n" in learn()[2]
+
+
+def test_a_file_is_explained_as_it_is_read_out_and_past_a_huge_text(learn, run, tmp_path):
+    learn("--long=windows")
+    texts = [f"case {i}" for i in range(300)]
+    (file := tmp_path / "new.txt").write_text("\n".join(["👎 no", "word " * 6000, *texts]), "utf-8")
+    out, written, explain = io.BytesIO(), [], Student.explain
+
+    def watched(*arguments):
+        written.append(len(out.getvalue()))
+        return explain(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Student, "explain", watched)
+        patch.setattr(sys, "stdout", windows := io.TextIOWrapper(out, "cp1252"))
+        code, _, said = run("explain", tmp_path / "run", "--file", file)
+    windows.seek(0)
+    assert windows.read().splitlines()[::2] == [r"\U0001f44e no", *texts]
+    assert code == 0 and "1 of 302 are left out" in said and written[0] == 0 < written[1]
+
+
 def test_help_and_import_load_nothing_heavy():
     script = (
         "import sys, xcl.cli, xcl.text; xcl.cli.make_parser().format_help(); print(*sys.modules)"
@@ -161,7 +204,8 @@ def test_learn_and_explain_a_folder_of_pictures(run, tmp_path, monkeypatch):
     assert (first["label"], second["label"], second["file"]) == ("cat", "dog", str(dog))
     np.testing.assert_allclose(second["map"], found["map"], atol=1e-4)
     assert run("explain", out, dog, "--out", tmp_path / "maps", "--label", "cat")[0] == 0
-    assert Image.open(tmp_path / "maps/3-evidence.png").size > (100, 100)
+    drawn = np.asarray(Image.open(tmp_path / "maps/3-evidence.png").convert("RGB"), dtype=int)
+    assert min(drawn.shape[:2]) > 100 and (drawn.max(2) < 40).mean() > 0.1  # the dog's dark half
     for mistake, cause in [(["--effort", 8], "--effort"), (["--task", 3], "not been learned")]:
         code, _, error = run("explain", out, dog, *mistake)
         assert code == 2 and cause in error

@@ -65,6 +65,7 @@ def test_the_frozen_learner_equals_one_joint_fit_in_any_order(encoder):
 
 
 def count_rows(classifier):
+    assert classifier.ignores_padding  # found out once, by passes that are not counted here
     rows = []
     classifier.model.register_forward_pre_hook(
         lambda _, args, named: rows.append(len(named["input_ids"])), with_kwargs=True

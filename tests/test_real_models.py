@@ -1,4 +1,7 @@
-"""Published models, each through a quick explanation. They need `--slow`, and download 3 GB."""
+"""Published models, each through a quick explanation.
+
+One of each half always runs. The others need `--slow`, and download 3 GB.
+"""
 
 import shutil
 
@@ -40,27 +43,31 @@ LESSONS = ["very good", "so bad", "it broke", "love it"]
 QUICK = {"samples": 4, "student_epochs": 1, "width": 16}
 
 
-@pytest.fixture(autouse=True)
+slow = pytest.mark.usefixtures("only_when_slow")
+
+
+@pytest.fixture
 def only_when_slow(request):
     if not request.config.getoption("--slow"):
         pytest.skip("needs --slow")
 
 
+@slow
 @pytest.mark.parametrize("name", MODELS)
 def test_a_transformer_is_explained_in_the_users_words_and_stored(name, tmp_path):
     torch.manual_seed(0)  # for the new head; the rest is pretrained
     model, tokenizer, _ = load_pretrained(name)
     words = MODELS[name]
     with torch.no_grad():
-        inputs = {text: tokenizer(text, return_tensors="pt") for text in words if text}
+        # GPT-2 has no token for an empty text, which xcl reads as the end-of-text token.
+        spelled = {"": tokenizer.eos_token} if "gpt2" in name else {}
+        inputs = {text: tokenizer(spelled.get(text, text), return_tensors="pt") for text in words}
         alone = {text: model(**one).logits.softmax(1).max().item() for text, one in inputs.items()}
     clf = Classifier(model, tokenizer)
     assert clf.max_length == (1024 if "gpt2" in name else 512)
     student = Student(clf, **QUICK).fit(LESSONS)
     for explainer in [Lime(clf, 8), student, *([] if "gpt2" in name else [LRP(clf)])]:
-        *explanations, empty = explainer.explain(list(words))
-        assert empty.words == [] and empty.probability >= 0.5
-        for e in explanations:
+        for e in explainer.explain(list(words)):
             assert e.words == [e.text[start:end] for start, end in e.spans] == words[e.text]
             assert e.probability == pytest.approx(alone[e.text], abs=1e-4)
             assert e.scores.all() and not e.unread
@@ -73,11 +80,16 @@ def test_a_transformer_is_explained_in_the_users_words_and_stored(name, tmp_path
 
 def test_a_fine_tuned_distilbert_points_at_the_telling_word():
     clf = Classifier.from_pretrained("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+    texts = ["the film was wonderful", "It is a case, no more and no less, and it came on Monday."]
+    own = [clf.model(**clf.tokenizer(t, return_tensors="pt").to(clf.device)).logits for t in texts]
+    assert clf.logits(texts) == pytest.approx(torch.cat(own).numpy(force=True), abs=1e-4)
+    assert clf.ignores_padding
     for explainer in (Lime(clf, 100), LRP(clf)):
-        found = explainer.explain("the film was wonderful")
+        found = explainer.explain(texts[0])
         assert (found.label, found.top(1)[0][0]) == ("POSITIVE", "wonderful")
 
 
+@slow
 def test_a_reranker_gives_its_own_scores_and_points_at_the_answer():
     box = Classifier.wrap("cross-encoder/ms-marco-MiniLM-L6-v2")
     passages = ["Paris is the capital of France.", "Cats sleep for most of the day, and hunt late."]
@@ -90,6 +102,7 @@ def test_a_reranker_gives_its_own_scores_and_points_at_the_answer():
     assert next(found.words[i] for i in found.ranking() if found.part[i]) in ("capital", "France")
 
 
+@slow
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-small"])
 def test_a_prompted_model_gives_its_own_likelihoods(name):
     template, classes = "Review: {text}\nSentiment:", ["negative", "positive", "rather mixed"]
@@ -108,6 +121,7 @@ def test_a_prompted_model_gives_its_own_likelihoods(name):
             assert found == pytest.approx(-loss * (labels >= 0).sum().item(), abs=1e-3)
 
 
+@slow
 def test_a_student_learns_from_a_scikit_learn_pipeline():
     things = ["phone", "case", "film", "food", "plot", "cable", "room", "book"]
     forms = ["{} {}", "a {} {}", "what a {} {}"]

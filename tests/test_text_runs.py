@@ -1,6 +1,8 @@
 """Steps, saving and resuming of the text half."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -118,6 +120,12 @@ def test_an_own_teacher_must_be_handed_back_to_go_on(clf, stream, quick, tmp_pat
     assert len(xcl.load(tmp_path, teacher=teacher).learn(stream[1]).steps) == 2
 
 
+@pytest.fixture(scope="module")
+def saved(model_folder, stream, quick, tmp_path_factory):
+    LLE(model_folder, **quick).learn(stream[0]).save(folder := tmp_path_factory.mktemp("saved"))
+    return folder
+
+
 def cut(file):
     file.write_bytes(file.read_bytes()[:-9])
 
@@ -144,17 +152,53 @@ def name_a_kernel(file):
         ("state-*/state.safetensors", spoil),
         ("state-*/classifier/model.safetensors", cut),
         ("state-*/classifier/model.safetensors", spoil),
+        ("state-*/classifier/model.safetensors", Path.unlink),
         ("state-*/classifier/tokenizer.json", cut),
         ("state-*/classifier/config.json", link_out),
         ("state-*/classifier/config.json", name_a_kernel),
     ],
 )
-def test_a_damaged_folder_gets_one_line(pattern, damage, clf, stream, quick, tmp_path):
-    LLE(clf, **quick).learn(stream[0]).save(tmp_path / "run")
-    damage(next((tmp_path / "run").glob(pattern)))
+@pytest.mark.parametrize("format", [1, 2])  # the first has no checksums to notice it
+def test_a_damaged_folder_gets_one_line(pattern, damage, format, saved, tmp_path):
+    run = shutil.copytree(saved, tmp_path / "run")
+    info = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps(info | {"format": format}))
+    damage(next(run.glob(pattern)))
     with pytest.raises(xcl.InputError) as error:
-        xcl.load(tmp_path / "run")
-    assert "\n" not in str(error.value)
+        xcl.load(run)
+    assert "\n" not in str(error.value) and "connection" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["steps/*/*.safetensors", "state-*/*.safetensors", "state-*/*/*.safetensors"]
+)
+def test_a_file_that_ends_in_zeros_is_refused(pattern, saved, tmp_path):
+    file = next(shutil.copytree(saved, tmp_path / "run").glob(pattern))
+    whole = file.read_bytes()
+    file.write_bytes(whole[: len(whole) * 2 // 3].ljust(len(whole), b"\0"))
+    for opening in [xcl.load, *[Classifier.wrap, LLE] * ("state" in pattern)]:
+        with pytest.raises(xcl.InputError, match=f"{file.name} is damaged .its checksum differs"):
+            opening(tmp_path / "run")
+
+
+def test_a_run_opens_while_it_is_being_saved(saved, tmp_path, monkeypatch):
+    lle, load = xcl.load(run := shutil.copytree(saved, tmp_path / "run")), Classifier.load
+
+    def overtaken(*arguments):  # every reading of the weights is too slow for the next save
+        lle.save(run)
+        return load(*arguments)
+
+    monkeypatch.setattr(Classifier, "load", overtaken)
+    assert xcl.load(run).explain("a good case").to_dict() == lle.explain("a good case").to_dict()
+
+
+def test_a_rate_of_zero_is_refused_but_a_run_that_had_one_goes_on(clf, saved, stream, tmp_path):
+    with pytest.raises(xcl.InputError, match="lr=0"):
+        LLE(clf, lr=0)
+    file = shutil.copytree(saved, tmp_path / "run") / "run.json"
+    file.write_text(file.read_text().replace('"lr": null', '"lr": 0'))
+    xcl.load(file.parent).learn(stream[1]).save(file.parent)
+    assert '"lr": 0' in file.read_text()
 
 
 def test_a_student_is_not_saved_over_a_run(clf, stream, quick, tmp_path):

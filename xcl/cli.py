@@ -5,19 +5,22 @@
 # %% auto #0
 __all__ = ['Parser', 'make_parser', 'main']
 
-# %% ../nbs/01_cli.ipynb #80f6c784
+# %% ../nbs/01_cli.ipynb #fa451338
 import argparse
+import logging
 import os
 import sys
+import tempfile
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from . import __version__
-from .core.draw import for_terminal
+from .core.draw import LOG, for_terminal
 from .core.errors import InputError, Notice
 
 # %% ../nbs/01_cli.ipynb #58eb7346
@@ -241,11 +244,13 @@ def make_parser(with_settings: bool = False) -> Parser:
     add("--few", type=int, metavar="N", help="texts for the slowest methods; 25 by default")
     return parser
 
-# %% ../nbs/01_cli.ipynb #f2488104
+# %% ../nbs/01_cli.ipynb #dc123678
 def main(argv: Sequence[str] | None = None) -> int:
     "Run one `xcl` command, and return its exit code."
     argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
-    with warnings.catch_warnings():
+    if hasattr(sys.stdout, "reconfigure"):  # a Windows pipe has no letter for an emoji
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings(), _progress_in_lines():
         warnings.showwarning = _show_warning
         try:
             _dispatch(**_parse(argv))
@@ -276,8 +281,37 @@ def _show_warning(
     kind = "note" if category is Notice else "warning"
     print(f"{kind}: {for_terminal(message)}", file=sys.stderr)
 
+# %% ../nbs/01_cli.ipynb #0929de19
+@contextmanager
+def _progress_in_lines() -> Iterator[None]:
+    "Where no bar can be drawn, print a plain line now and then."
+    lines, level = logging.StreamHandler(sys.stderr), LOG.level
+    if not sys.stderr.isatty():
+        LOG.addHandler(lines)
+        LOG.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        LOG.removeHandler(lines)
+        LOG.setLevel(level)
+
+
+def _check_writable(out: Path) -> None:
+    "Find out now, and not after the work."
+    nearest = next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(
+            f"--out {out} cannot be written ({nearest}: {error.strerror}); choose a new folder."
+        ) from error
+
 
 def _dispatch(action: str, rows: bool = False, **options: Any) -> None:
+    if "out" in options:
+        _check_writable(options["out"])
+    if options.get("device") == "cpu" and "WORLD_SIZE" in os.environ:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # or launched processes would talk through GPUs
     if action == "inspect":  # the one command that needs no torch
         from xcl.text.data import inspect
 

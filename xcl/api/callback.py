@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['ExplainCallback']
 
-# %% ../../nbs/api/03_callback.ipynb #f16dee9e
+# %% ../../nbs/api/03_callback.ipynb #cc5e1099
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from transformers import TrainerCallback
+from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 
 from ..core.errors import InputError
 from ..core.processes import alone
@@ -22,7 +23,7 @@ from ..text.lle import LLE, as_label_names
 from ..text.records import Codebook
 from ..text.words import Text, as_texts
 
-# %% ../../nbs/api/03_callback.ipynb #8544df2c
+# %% ../../nbs/api/03_callback.ipynb #e4becdf2
 class ExplainCallback(TrainerCallback):
     "Records a step of the run in `out` at every checkpoint. `options` go to `LLE`."
 
@@ -40,12 +41,15 @@ class ExplainCallback(TrainerCallback):
 
     @alone()  # the Trainer's other processes take no part
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        if args.fsdp or is_deepspeed_zero3_enabled():  # one process would wait for the others
+            raise InputError("A sharded model cannot be explained; observe its checkpoints later.")
         if not state.is_world_process_zero:
             return
         model, tokenizer = parts["model"], self.tokenizer or parts.get("processing_class")
         if tokenizer is None:
             raise InputError("ExplainCallback needs the tokenizer; give Trainer processing_class=.")
-        self.classifier = Classifier(model, tokenizer, device=model.device)
+        window = {key: self.options[key] for key in ("max_length", "long") if key in self.options}
+        self.classifier = Classifier(model, tokenizer, device=model.device, **window)
         if names := as_label_names(self.labels, self.classifier):
             Codebook().encode(self.texts, names, self.classifier)  # refuses an unknown class
         self.lle = self._resumed(LLE(self.classifier, **self.options))

@@ -6,7 +6,7 @@
 __all__ = ['say', 'learn_text', 'learn_vision', 'report', 'learners_text', 'learners_vision', 'explain', 'pooled', 'evaluate',
            'demo']
 
-# %% ../../nbs/api/07_commands.ipynb #1f6e9854
+# %% ../../nbs/api/07_commands.ipynb #7a7e9d33
 import json
 import sys
 import time
@@ -23,13 +23,15 @@ from matplotlib.figure import Figure
 import xcl
 from .learners import compare_learners
 from .loading import load
-from ..core.draw import for_terminal
+from ..core.draw import for_terminal, progress
 from ..core.driver import Loop
 from ..core.errors import InputError, check_count, listing, notice
 from ..core.processes import leads
 from ..core.runs import Run, writing
 from ..core.scores import Score, ratio_and_error, score_table
 from ..core.tasks import Pair, Stream, rng_for
+from ..explain.attribution import fitting
+from ..explain.parts import chunks
 from ..show.report import summary, write_report
 from ..text.data import load_stream, read_texts
 from ..text.explanation import to_terminal
@@ -162,7 +164,7 @@ def learners_vision(
     reading = _taken_by(xcl.vision.load_stream, options)
     _compare(lambda s: _shuffled_images(source, s, reading), learners, seed=seed, **options)
 
-# %% ../../nbs/api/07_commands.ipynb #b2d421b4
+# %% ../../nbs/api/07_commands.ipynb #db8db765
 def _check_has_student(run: Path) -> None:
     if Run(run).settings.get("teacher") == "none":
         raise InputError(
@@ -199,6 +201,14 @@ def _texts_for(student: Any, typed: Sequence[str], read: list[Any]) -> list[Any]
     return [*map(Pair, typed[::2], typed[1::2]), *read]
 
 
+def _as_they_come(student: Any, texts: list[Any], label: Any, effort: int) -> Iterator[Any]:
+    "Explanations, a few at a time. A text that is too large does not hold up the others."
+    batches = list(chunks(fitting(student.classifier, texts) or texts, 16 if effort else 256))
+    for batch in batches if sys.stdout.isatty() else progress(batches, "Explaining the file"):
+        yield from student.explain(batch, label, effort)
+        sys.stdout.flush()
+
+
 def _explain_texts(
     explainer: Any,
     inputs: Sequence[str] = (),
@@ -211,7 +221,7 @@ def _explain_texts(
 ) -> None:
     student = getattr(explainer, "student", explainer)
     texts = _texts_for(student, inputs, read_texts(file, text, encoding) if file else [])
-    for explanation in explainer.explain(texts, label, effort):
+    for explanation in _as_they_come(student, texts, label, effort):
         if as_json:
             print(json.dumps(explanation.to_dict()))
             continue

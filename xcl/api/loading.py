@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['load', 'results']
 
-# %% ../../nbs/api/01_load.ipynb #67a677c3
-from collections.abc import Callable, Iterable
+# %% ../../nbs/api/01_load.ipynb #36cfbacf
+from collections.abc import Callable, Iterable, Mapping
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,9 @@ import pandas as pd
 import xcl
 from ..core.device import Device
 from ..core.errors import InputError, check_choice, listing
-from ..core.runs import Run
+from ..core.runs import Run, read_steadily
 
-# %% ../../nbs/api/01_load.ipynb #8490c38d
+# %% ../../nbs/api/01_load.ipynb #671e0706
 _KINDS: dict[str, Callable[[], Any]] = {
     "lle": lambda: xcl.text.LLE,
     "student": lambda: xcl.text.Student,
@@ -28,20 +28,28 @@ _KINDS: dict[str, Callable[[], Any]] = {
 
 def load(path: str | Path, device: Device = None, step: int | None = None, **own_code: Any) -> Any:
     "The `LLE`, `Student` or `ICL` that was saved at `path`, ready to explain and to learn on."
-    run = Run(path) if step is None else Run(path).at(step)
-    if run is None:
-        raise InputError(f"{path} holds no weights of step {step}; learn with --keep-all for them.")
-    check_choice("kind", run.kind, _KINDS)
-    open_run = _KINDS[run.kind]().from_run
-    if spare := [name for name in own_code if name not in signature(open_run).parameters]:
-        raise InputError(f"{path} holds a saved {run.kind}, which takes no {listing(spare)}.")
-    return open_run(run, device, **own_code)
+
+    def opened(latest: Run) -> Any:
+        if (run := latest if step is None else latest.at(step)) is None:
+            raise InputError(
+                f"{path} holds no weights of step {step}; learn with --keep-all for them."
+            )
+        check_choice("kind", run.kind, _KINDS)
+        open_run = _KINDS[run.kind]().from_run
+        if spare := [name for name in own_code if name not in signature(open_run).parameters]:
+            raise InputError(f"{path} holds a saved {run.kind}, which takes no {listing(spare)}.")
+        return open_run(run, device, **own_code)
+
+    return read_steadily(path, opened)
 
 
-def results(paths: str | Path | Iterable[str | Path]) -> pd.DataFrame:
-    "The rows of `results.csv` of each run, with its folder in a first column, `run`."
-    folders = [paths] if isinstance(paths, str | Path) else list(paths)
+def results(
+    paths: str | Path | Iterable[str | Path] | Mapping[str, str | Path],  # a dict names its runs
+) -> pd.DataFrame:
+    "The rows of `results.csv` of each run, with its name or folder in a first column, `run`."
+    given = [paths] if isinstance(paths, str | Path) else paths
+    folders = given if isinstance(given, Mapping) else {str(folder): folder for folder in given}
     if not folders:
         raise InputError("No run folders were given.")
-    tables = {str(folder): Run(folder).history() for folder in folders}
+    tables = {name: read_steadily(folder, Run.history) for name, folder in folders.items()}
     return pd.concat(tables, names=["run", None]).reset_index("run").reset_index(drop=True)

@@ -61,9 +61,11 @@ def share(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Res
     parts = gather_object([own])
     yield from (parts[i % len(parts)][i // len(parts)] for i in range(len(items)))
 
-# %% ../../nbs/core/03_processes.ipynb #171348a2
+# %% ../../nbs/core/03_processes.ipynb #53766e47
 def agree_on(model: nn.Module) -> None:
     "Give `model` the weights that it has in the leading process."
-    if team():
+    if launched := team():
         for tensor in model.state_dict().values():
-            torch.distributed.broadcast(tensor, src=0)
+            carried = tensor.to(launched.device)  # NCCL cannot send from the CPU
+            torch.distributed.broadcast(carried, src=0)
+            tensor.copy_(carried)

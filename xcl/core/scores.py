@@ -6,7 +6,7 @@
 __all__ = ['COLUMNS', 'Score', 'mean_and_error', 'ratio_and_error', 'score_table', 'over_tasks', 'accuracy_matrix', 'forgetting',
            'holm', 'paired_tests', 'significance']
 
-# %% ../../nbs/core/08_scores.ipynb #61f531d8
+# %% ../../nbs/core/08_scores.ipynb #5de3e2a8
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .errors import InputError
+from .errors import InputError, listing
 
 # %% ../../nbs/core/08_scores.ipynb #e3751869
 @dataclass(eq=False)
@@ -66,20 +66,40 @@ def score_table(steps: Iterable[Sequence[Score]], seed: int, first: int = 1) -> 
     ]
     return pd.DataFrame(rows, columns=COLUMNS)
 
-# %% ../../nbs/core/08_scores.ipynb #a6ab1ba7
+# %% ../../nbs/core/08_scores.ipynb #fa3e93f4
 def over_tasks(history: pd.DataFrame) -> pd.DataFrame:
-    "One row for each step, method and metric. The error is that of all examples taken together."
-    rows, keys = history[history.n > 0], ["step", "method", "metric"]
+    "One row for each step, method and metric, with the mean over tasks and its error."
+    rows, keys = _runs_apart(history[history.n > 0]), ["step", "method", "metric"]
     between = (rows.value - rows.groupby(keys).value.transform("mean")) ** 2
     within = rows.stderr.fillna(0) ** 2 * (rows.n - 1)
-    groups = rows.assign(stderr=rows.n * (between + within)).groupby(keys, sort=False)
-    table = groups.agg({"value": "mean", "stderr": "sum", "n": "sum"}).reset_index()
-    return table.assign(stderr=(table.stderr / (table.n * (table.n - 1))) ** 0.5)
+    sums = rows.assign(squares=rows.n * (between + within)).groupby(keys)[["squares", "n"]]
+    total = sums.transform("sum")
+    variance = (rows.stderr**2).fillna(total.squares / (total.n - 1))
+    groups = rows.assign(variance=variance).groupby(keys, sort=False)
+    error = groups.variance.sum(min_count=1) ** 0.5 / groups.size()
+    table = {"value": groups.value.mean(), "stderr": error, "n": groups.n.sum()}
+    return pd.DataFrame(table).reset_index()
 
-# %% ../../nbs/core/08_scores.ipynb #25f493f1
+# %% ../../nbs/core/08_scores.ipynb #993c0ed3
+def _runs_apart(history: pd.DataFrame) -> pd.DataFrame:
+    "`history`, with the run's name in each method's if nothing else tells two runs apart."
+    rows = history.reset_index(drop=True)
+    keys = [key for key in ("seed", "step", "task", "method", "metric") if key in rows]
+    if not rows.duplicated(keys).any():
+        return rows
+    if "run" not in rows or rows.duplicated([*keys, "run"]).any():
+        raise InputError(
+            "The table holds several runs of one method and seed; "
+            "name each, as in history.assign(run='wide'), or read them with xcl.results."
+        )
+    return rows.assign(method=rows.method + " (" + rows.run.astype(str) + ")")
+
+# %% ../../nbs/core/08_scores.ipynb #7969ff07
 def accuracy_matrix(history: pd.DataFrame) -> pd.DataFrame:
     "Accuracy with a row for each step and a column for each task, in learning order."
-    rows = history[history.metric == "accuracy"]
+    rows = _runs_apart(history[history.metric == "accuracy"])
+    if len(methods := rows.method.unique()) > 1:
+        raise InputError(f"A matrix shows one method, not {listing(methods)}; select its rows.")
     return rows.pivot_table(index="step", columns="task", values="value")[rows.task.unique()]
 
 

@@ -6,7 +6,7 @@
 __all__ = ['MAX_TASKS', 'MAX_CLASSES', 'digest', 'rng_for', 'Pair', 'Split', 'Task', 'hold_out', 'first_copies', 'cut_off',
            'make_task', 'natural_key', 'Stream']
 
-# %% ../../nbs/core/02_tasks.ipynb #64c63c37
+# %% ../../nbs/core/02_tasks.ipynb #73e092a9
 import hashlib
 import json
 import re
@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .errors import InputError, check_count, listing, notice
+from .errors import InputError, check_count, check_ordered, listing, notice
 
 # %% ../../nbs/core/02_tasks.ipynb #24ab631d
 def digest(*parts: Any) -> str:
@@ -94,7 +94,7 @@ class Split:
         "Up to `count` examples, drawn without replacement."
         return self.take(rng.permutation(len(self))[:count])
 
-# %% ../../nbs/core/02_tasks.ipynb #41731d79
+# %% ../../nbs/core/02_tasks.ipynb #8ab0be5a
 @dataclass(eq=False)
 class Task:
     "One stage of a stream. Without `classes`, the labels are named '0', '1', ..."
@@ -106,6 +106,7 @@ class Task:
     classes: Sequence[Any] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
+        check_ordered("classes", self.classes)
         if any((split.labels < 0).any() for split in self.splits):
             raise InputError(f"Task {self.name!r} has negative labels; number the classes from 0.")
         needed = max(

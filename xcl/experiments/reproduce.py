@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['reproduce']
 
-# %% ../../nbs/experiments/08_reproduce.ipynb #3a0a1b40
+# %% ../../nbs/experiments/08_reproduce.ipynb #5fe5a13f
 import os
 import platform
 from collections.abc import Sequence
@@ -15,12 +15,12 @@ from typing import Any
 import torch
 
 from ..core.device import Device, pick_device
-from ..core.errors import InputError, check_choice, check_count
+from ..core.errors import InputError, check_choice, check_count, notice
 from ..core.processes import leads
 from . import icl_paper, lle_jobs, lle_paper
 from .jobs import claim, collect, raise_failures, run_jobs, select
 
-# %% ../../nbs/experiments/08_reproduce.ipynb #29be1fc5
+# %% ../../nbs/experiments/08_reproduce.ipynb #f7875067
 def reproduce(
     paper: str,
     out: Path,
@@ -46,6 +46,12 @@ def reproduce(
         return
     if scale == "paper" and where.type == "cpu" and device is None:
         raise InputError("--scale paper wants a GPU; use --scale cpu, or insist with --device cpu.")
+    if scale == "paper":
+        hours = sum(job.minutes for job in chosen) / 60
+        notice(
+            f"The paper's scale is {hours:,.0f} hours of one CPU core's work, and a GPU does only "
+            "part of it. --scale cpu, in a new folder, is far smaller."
+        )
     claim(out, f"{paper} {scale}")
     failed = run_jobs(chosen, out)
     if leads() and len(scores := collect(jobs, out)):

@@ -55,14 +55,15 @@ _CAPTIONS = {
     "seconds": "Seconds a text, the prediction included. Random words cost only the prediction.",
 }
 
-# %% ../../nbs/show/05_report.ipynb #11dd270f
+# %% ../../nbs/show/05_report.ipynb #1f504fc3
 def accuracy_section(history: pd.DataFrame) -> Section:
     "The accuracy matrix and its mean."
     side = min(history.step.nunique(), 12)
     matrix = "Accuracy in % on each task, after each step. A row that fades is being forgotten."
     size = max(4.4, 2 + 0.42 * side), max(2.9, 0.28 * side + 0.6)
+    first = history[history.method == history[history.metric == "accuracy"].method.iloc[0]]
     pictures = [
-        chart(partial(plot_accuracy_matrix, history), matrix, size),
+        chart(partial(plot_accuracy_matrix, first), matrix, size),
         chart(partial(plot_metric, history, "accuracy"), "Mean accuracy over the tasks so far."),
     ]
     return Section("Accuracy", pictures=pictures)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Classifier', 'open_saved']
 
-# %% ../../nbs/text/13_classifier.ipynb #79f4ca34
+# %% ../../nbs/text/13_classifier.ipynb #579d8f17
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ..core.device import Device
 from ..core.errors import InputError, check_choice, check_count, listing, notice
-from ..core.runs import Run
+from ..core.runs import Run, read_steadily
 from ..core.storage import reporting_damage
 from ..explain.blackbox import BlackBox, as_classes, with_classes
 from ..explain.outputs import ONE_CLASS, ONE_NUMBER, SEVERAL_LABELS, Output
@@ -42,7 +42,7 @@ from .prompts import PromptClassifier, load_language_model
 from .tokens import TokenModel
 from .windows import Window
 
-# %% ../../nbs/text/13_classifier.ipynb #e20048ba
+# %% ../../nbs/text/13_classifier.ipynb #949a40aa
 class Classifier(TokenModel):
     "A Hugging Face sequence classifier with its tokenizer. The model is used in place, not copied."
 
@@ -69,10 +69,7 @@ class Classifier(TokenModel):
         check_count(
             "max_length", self.max_length, tokenizer.num_special_tokens_to_add() + 1, window
         )
-        # XLNet classifies from the last position, so it must see no padding there.
-        super().__init__(
-            model, tokenizer, 1 if config.model_type == "xlnet" else batch_size, device
-        )
+        super().__init__(model, tokenizer, batch_size, device)
         self.long, self.multi_label, self.trained = long, multi_label, True
         self.classes = _names_of_outputs(config, classes, self.output_kind)
 
@@ -132,7 +129,10 @@ class Classifier(TokenModel):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         _set_classes(self, state["classes"], state["trained"])
         self.model.config.problem_type = state.get("problem_type", self.model.config.problem_type)
-        unwrapped(self.model).load_state_dict(state["model"])
+        model = unwrapped(self.model)
+        for name, weight in model.named_parameters():  # training may have widened it
+            weight.data = weight.data.to(state["model"].get(name, weight).dtype)
+        model.load_state_dict(state["model"])
 
     def save(self, folder: str | Path) -> None:
         "Write a folder that `load` opens; without an adapter, `transformers` can too."
@@ -205,7 +205,7 @@ def _load(kind: type[Classifier], folder: Path, device: Device) -> TokenModel:
     classifier.trained = notes["trained"]
     return classifier
 
-# %% ../../nbs/text/13_classifier.ipynb #850f19f1
+# %% ../../nbs/text/13_classifier.ipynb #357bbabd
 def _wrap(thing: Any, device: Device) -> BlackBox:
     if isinstance(thing, BlackBox):
         return thing
@@ -243,13 +243,16 @@ def _from_pipeline(pipe: Any, device: Device) -> Classifier:
 
 def open_saved(name: str | Path, device: Device = None) -> TokenModel | None:
     "The model of a run folder or of `save`'s folder; None if xcl did not write `name`."
-    folder = Path(name)
-    if (folder / "run.json").is_file():
-        folder = Run(name).state / "classifier"
-        if not folder.exists():
+
+    def of_run(run: Run) -> TokenModel | None:
+        if not (run.state / "classifier").exists():
             raise InputError(
                 f"{name} holds no text model: a function or an estimator is not stored."
             )
+        return open_saved(run.state / "classifier", device)
+
+    if ((folder := Path(name)) / "run.json").is_file():
+        return read_steadily(name, of_run)
     if not (folder / "xcl.json").is_file():
         return None
     with reporting_damage(folder):

@@ -43,7 +43,7 @@ from .tokens import TokenModel
 from .windows import Window
 from .words import Text, as_texts
 
-# %% ../../nbs/text/12_frozen.ipynb #d6077386
+# %% ../../nbs/text/12_frozen.ipynb #b62e840e
 class FrozenClassifier(TokenModel):
     "A frozen encoder with a closed-form head."
 
@@ -100,6 +100,9 @@ class FrozenClassifier(TokenModel):
             self._recorded.update(zip(keys, features.half().cpu(), strict=True))
         return self.logits_of(features), layers
 
+    def outputs(self, batch: list[Window]) -> Tensor:
+        return _mean_states(self, batch)[0]
+
     @contextmanager
     def recording(self) -> Iterator[None]:
         "Keep the features of all that is predicted in a block, for `recalled`."
@@ -149,7 +152,7 @@ class FrozenClassifier(TokenModel):
     def __repr__(self) -> str:
         return f"FrozenClassifier({type(self.model).__name__}, classes: {listing(self.classes)})"
 
-# %% ../../nbs/text/12_frozen.ipynb #4f3df6c6
+# %% ../../nbs/text/12_frozen.ipynb #2d505019
 def _mean_states(box: TokenModel, batch: list[Window], states: bool = False) -> tuple[Tensor, Any]:
     output = box.forward(batch, output_hidden_states=states)
     tokens = output.last_hidden_state.float()  # windows × tokens × width
@@ -160,7 +163,7 @@ def _mean_states(box: TokenModel, batch: list[Window], states: bool = False) -> 
 
 @torch.no_grad()
 def _features(box: TokenModel, texts: list[Any]) -> Tensor:
-    found = [torch.zeros(0, box.model.config.hidden_size)]
+    found = [torch.zeros(0, box.model.config.get_text_config().hidden_size)]
     with in_mode(box.model, training=False):
         for some in progress(list(chunks(texts, length=box.parts.length)), "Encoding"):
             batches = list(box.batches(box.windows(some)))

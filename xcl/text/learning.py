@@ -31,7 +31,7 @@ from .records import Codebook
 from .settings import PAIR_MODEL
 from .windows import Window
 
-# %% ../../nbs/text/23_learning.ipynb #ca6713dd
+# %% ../../nbs/text/23_learning.ipynb #0df0c59b
 class TextLearning(Learning):
     "Fine-tunes `classifier`."
 
@@ -81,6 +81,7 @@ class TextLearning(Learning):
         "Move the weights. The labels of `new` count the black box's outputs."
         names = ("epochs", "lr", "batch_size", "weight_decay", "replay_every", "replay_size")
         options = {name: getattr(self.settings, name) for name in names}
+        options["lr"] = options["lr"] or None  # an old run's 0 stood for the default
         box, rng = self.classifier, rng_for(self.seed, "fine-tune", step)
         old, self.offsets = self.codebook.for_model(self.memory.labelled(), box), None
         if self.by_class:

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['LLE', 'as_label_names']
 
-# %% ../../nbs/text/29_lle.ipynb #d51b9373
+# %% ../../nbs/text/29_lle.ipynb #987ace87
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -32,8 +33,8 @@ from xcl.text.assembly import (
     choose_stages,
     learner_name,
     starting_model,
+    with_window,
 )
-from .classifier import Classifier
 from .evaluating import TextEvaluating
 from .learning import TextLearning
 from .models import SMALL_ENCODER
@@ -42,7 +43,7 @@ from .student import Student, stored_arguments
 from .teaching import Teaching, student_part
 from .words import Text, as_texts
 
-# %% ../../nbs/text/29_lle.ipynb #5c44298a
+# %% ../../nbs/text/29_lle.ipynb #0213fb25
 class LLE(Loop):
     "Trains `classifier` (in place, if it is an object) and a student that explains it."
 
@@ -102,7 +103,8 @@ class LLE(Loop):
         name: str | None = None,  # of the step
     ) -> Self:
         "Record a step with a model that you have retrained yourself."
-        box, name = Classifier.wrap(classifier, self.device), name or f"step {len(self.steps) + 1}"
+        box = with_window(classifier, self.settings, self.device)
+        name = name or f"step {len(self.steps) + 1}"
         _observe(self, box, as_texts(texts), as_label_names(labels, box), str(name))
         return self
 
@@ -139,7 +141,9 @@ class LLE(Loop):
             model_name = arguments.pop("model")
             if own := arguments.pop("own_learner", None):
                 arguments["learner"] = learner or type(own, (AbsentLearner,), {"__module__": ""})
-            lle = cls(device=device, **arguments)
+            rate = arguments.pop("lr", None)  # an old run's may be 0, which a new one refuses
+            lle = cls(device=device, **arguments, lr=rate or None)
+            lle.settings = replace(lle.settings, lr=rate)
         lle.learning.model_name, lle.learning.borrowed = model_name, classifier is not None
         return lle.restore(run, weights=False)
 

@@ -7,7 +7,7 @@ __all__ = ['SMALL_ENCODER', 'load_pretrained', 'data_only', 'is_adapter', 'loadi
            'save_tokenizer', 'is_stock', 'check_stored', 'load_stored', 'check_whole', 'check_model', 'check_tokenizer',
            'window_of', 'resize_rows', 'name_outputs']
 
-# %% ../../nbs/text/08_models.ipynb #31910946
+# %% ../../nbs/text/08_models.ipynb #ec634bfd
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, GatedRepoError
 from torch import nn
 from transformers.utils import logging
 
@@ -58,7 +58,7 @@ def _load(
     )
     return model, tokenizer, [*report["missing_keys"], *(k[0] for k in report["mismatched_keys"])]
 
-# %% ../../nbs/text/08_models.ipynb #465619d0
+# %% ../../nbs/text/08_models.ipynb #2205fc7f
 def data_only(name: str | Path) -> dict[str, Any]:
     "Options of `from_pretrained` that run no code, and keep a folder off the network."
     return {"trust_remote_code": False, "local_files_only": Path(name).is_dir()}
@@ -97,9 +97,21 @@ def loading(name: str | Path) -> Iterator[None]:
         raise
     except Exception as error:  # each library underneath has its own ways to refuse a file
         raise InputError(
-            f"The model {str(name)!r} could not be loaded ({first_line(error)[:160]}). "
-            "Check its name and the connection, or give a folder written by save_pretrained."
+            f"The model {str(name)!r} could not be loaded{_why(name, error)}"
         ) from error
+
+
+def _why(name: str | PathLike[str], error: Exception) -> str:
+    path, cause = Path(name), first_line(error)[:160]
+    if any(isinstance(one, GatedRepoError) for one in (error, error.__cause__)):
+        return ": it is gated. Accept its terms on huggingface.co, and log in with `hf auth login`."
+    if path.is_dir():
+        return f" ({cause}). Its folder must hold all the files that save_pretrained wrote."
+    if path.is_file():
+        return ": it is a file. Give the folder that save_pretrained wrote."
+    if isinstance(name, Path) or path.is_absolute() or str(name).startswith((".", "~")):
+        return ": there is no such folder. Check the path."
+    return f" ({cause}). Check its name and the connection, or give a folder."
 
 
 def own_weights(model: Any) -> Any:
@@ -196,10 +208,10 @@ def check_tokenizer(tokenizer: Any) -> None:
             "save it into the model's folder with tokenizer.save_pretrained."
         )
 
-# %% ../../nbs/text/08_models.ipynb #f64572c0
+# %% ../../nbs/text/08_models.ipynb #42cfbae8
 def window_of(model: Any, tokenizer: Any) -> int:
     "The most tokens that the model reads at once."
-    positions = getattr(model.config, "max_position_embeddings", 0)
+    positions = getattr(model.config.get_text_config(), "max_position_embeddings", 0)
     embeddings = getattr(unwrapped(model).base_model, "embeddings", None)
     table = getattr(embeddings, "position_embeddings", None)
     if (padding := getattr(table, "padding_idx", None)) is not None:

@@ -63,9 +63,10 @@ def start_head(classifier: Classifier, rows: Split) -> None:
         classifier.forward(batch)
         labels.extend(rows.labels[[window.owner for window in batch]])
 
+    batches = list(classifier.batches(classifier.windows(rows.inputs)))  # it may run the model
     hook = head.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].cpu().double()))
     with hook, in_mode(classifier.model, training=False):
-        for batch in classifier.batches(classifier.windows(rows.inputs)):
+        for batch in batches:
             halving(read, batch)
     present, dense = torch.tensor(labels).unique(return_inverse=True)
     weights, biases = discriminant(torch.cat(seen), dense)

@@ -18,7 +18,7 @@ from ..explain.parts import Reading
 from .parts import overlap
 from .words import Span
 
-# %% ../../nbs/text/09_windows.ipynb #9adf9a84
+# %% ../../nbs/text/09_windows.ipynb #e60ad224
 @dataclass
 class Window:
     "A stretch of tokens that the model reads at once."
@@ -29,13 +29,15 @@ class Window:
     types: list[int] | None = None  # which text of a pair each token is from, if the model asks
 
 
-def by_length(windows: list[Window], size: int, tokens: int) -> Iterator[list[Window]]:
+def by_length(
+    windows: list[Window], size: int, tokens: int, pads: bool = True
+) -> Iterator[list[Window]]:
     "Batches of at most `size` windows and `tokens` tokens, of which a tenth at most is padding."
     batch: list[Window] = []
     used = 0
     for window in sorted(windows, key=lambda window: len(window.ids)):
         padded = (len(batch) + 1) * len(window.ids)
-        wasteful = padded - used - len(window.ids) > max(padded // 10, tokens // 100)
+        wasteful = padded - used - len(window.ids) > pads * max(padded // 10, tokens // 100)
         if batch and (len(batch) == size or padded > tokens or wasteful):
             yield batch
             batch, used = [], 0
