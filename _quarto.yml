@@ -33,6 +33,8 @@ website:
         contents: explain/*
       - section: Learning
         contents: learn/*
+      - section: Auditing
+        contents: change/*
       - section: Text
         contents: text/*
       - section: Images

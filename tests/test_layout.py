@@ -7,8 +7,8 @@ from pathlib import Path
 
 NBS = Path(__file__).parent.parent / "nbs"
 PACKAGE = NBS.parent / "xcl"
-LEVELS = {"core": 0, "tables": 1, "explain": 2, "learn": 3, "text": 4, "vision": 4, "show": 5}
-LEVELS |= {"api": 6, "experiments": 7, "cli": 8, "released": 9}
+LEVELS = {"core": 0, "tables": 1, "explain": 2, "learn": 3, "change": 4, "text": 5, "vision": 5}
+LEVELS |= {"show": 6, "api": 7, "experiments": 8, "cli": 9, "released": 10}
 
 
 def part_of(path):
