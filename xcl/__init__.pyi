@@ -1,3 +1,4 @@
+from . import change as change
 from . import explain as explain
 from . import text as text
 from . import vision as vision
