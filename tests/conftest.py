@@ -6,8 +6,16 @@ from functools import cache
 import pandas as pd
 import pytest
 import torch
+from pretend import FAR, GPU, Pretend, needs_gpu
 from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForSequenceClassification, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    PreTrainedTokenizerFast,
+)
 
 from xcl.text import Classifier, load_stream
 
@@ -57,6 +65,25 @@ def tiny(sentences, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def writer(tiny, tmp_path_factory):
+    """writer(family) is the folder of a random language model."""
+
+    def make(family):
+        tokenizer = AutoTokenizer.from_pretrained(tiny("roberta" if family == "t5" else "gpt2"))
+        sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+        sizes |= {"intermediate_size": 32, "d_ff": 32, "initializer_range": 0.3}
+        ids = {"bos_token_id": 0, "eos_token_id": 0, "decoder_start_token_id": 1}
+        config = AutoConfig.for_model(family, vocab_size=len(tokenizer), **sizes | ids)
+        torch.manual_seed(0)
+        kind = AutoModelForSeq2SeqLM if family == "t5" else AutoModelForCausalLM
+        kind.from_config(config).save_pretrained(folder := tmp_path_factory.mktemp(family))
+        tokenizer.save_pretrained(folder)
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
 def model_folder(tiny):
     return tiny(id2label={0: "negative", 1: "positive"})
 
@@ -86,3 +113,13 @@ def reviews(tmp_path, stream):
         table = pd.DataFrame({"text": task.train.inputs, "label": labels})
         table.to_csv(folder / f"{name}.csv", index=False)
     return folder
+
+
+@pytest.fixture(params=["pretended", pytest.param("gpu", marks=needs_gpu)])
+def device(request):
+    """A second device, which xcl takes by default: a stand-in, and a GPU if there is one."""
+    if request.param == "gpu":
+        yield torch.device(GPU)
+        return
+    with Pretend():
+        yield FAR

@@ -13,9 +13,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 from transformers import (
-    AutoConfig,
-    AutoModelForCausalLM,
-    AutoModelForSeq2SeqLM,
     AutoModelForSequenceClassification,
     AutoTokenizer,
     BertTokenizer,
@@ -73,25 +70,6 @@ def pair_folder(tiny, texts):
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
     BertTokenizer(vocab={token: i for i, token in enumerate(tokens)}).save_pretrained(folder)
     return folder
-
-
-@pytest.fixture(scope="module")
-def writer(tiny, tmp_path_factory):
-    """writer(family) is the folder of a random language model."""
-
-    def make(family):
-        tokenizer = AutoTokenizer.from_pretrained(tiny("roberta" if family == "t5" else "gpt2"))
-        sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
-        sizes |= {"intermediate_size": 32, "d_ff": 32, "initializer_range": 0.3}
-        ids = {"bos_token_id": 0, "eos_token_id": 0, "decoder_start_token_id": 1}
-        config = AutoConfig.for_model(family, vocab_size=len(tokenizer), **sizes | ids)
-        torch.manual_seed(0)
-        kind = AutoModelForSeq2SeqLM if family == "t5" else AutoModelForCausalLM
-        kind.from_config(config).save_pretrained(folder := tmp_path_factory.mktemp(family))
-        tokenizer.save_pretrained(folder)
-        return folder
-
-    return make
 
 
 def estimator(model, texts):

@@ -1,97 +1,18 @@
 """The image half on a second device: a real GPU if there is one, and a pretended one always."""
 
-from contextlib import nullcontext
 from copy import deepcopy
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+from pretend import FAR, GPU, needs_gpu, waits
+from torch import nn
 
 import xcl
 from xcl import InputError
 from xcl.vision import EWC, ICL, PDA, VCL, FineTune, Joint, Replay, fsm, learners, load_stream, ssr
 from xcl.vision.images import batch_numbers
-
-FAR = torch.device("cpu", 1)
-GPU = "mps" if torch.backends.mps.is_available() else "cuda"
-needs_gpu = pytest.mark.skipif(not getattr(torch, GPU).is_available(), reason="no GPU")
-
-
-def is_far(tensor):
-    return getattr(tensor.untyped_storage(), "far", False)
-
-
-class Pretend(TorchFunctionMode):
-    "Makes FAR as strict as a GPU, though it computes on the CPU. Counts the host's `waits` for it."
-
-    READS = ("item", "tolist", "__bool__", "__int__", "__float__", "__index__", "equal", "allclose")
-    CROSSING = (
-        "copy_",
-        "__getitem__",
-        "__setitem__",
-        "__set__",
-        "_has_compatible_shallow_copy_type",
-    )
-    waits = 0
-
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        kwargs, name = dict(kwargs or {}), func.__name__
-        given = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
-        far, near = any(map(is_far, given)), any(t.ndim and not is_far(t) for t in given)
-        if far and func == Tensor.device.__get__:
-            return FAR
-        if name in ("to", "cpu"):
-            return self.moved(args[0], func(*args, **kwargs), name, [*args[1:], *kwargs.values()])
-        if far and name in ("numpy", "__array__"):
-            assert kwargs.get("force"), "NumPy cannot read a tensor on the device"
-        assert not (far and near) or name in self.CROSSING, f"{name} mixes devices"
-        if name in ("__getitem__", "__setitem__"):
-            indices = tree_leaves(args[1], is_leaf=lambda index: isinstance(index, list))
-            assert is_far(args[0]) or not far, "a CPU tensor is indexed from the device"
-            self.waits += far and any(map(self.index_waits, indices))
-        self.waits += far and name in (*self.READS, "numpy")
-        if kwargs.get("device") is not None:
-            far = torch.device(kwargs["device"]) == FAR
-            self.waits += far and name in ("tensor", "as_tensor")
-        result = func(*args, **kwargs)
-        for leaf in tree_leaves(result):
-            if far and isinstance(leaf, Tensor) and not any(leaf is t for t in given):
-                leaf.untyped_storage().far = True
-        return result
-
-    def moved(self, tensor, result, name, targets):
-        far = is_far(tensor) and name == "to"
-        for target in targets:
-            if isinstance(target, Tensor | torch.device | str):
-                far = is_far(target) if isinstance(target, Tensor) else torch.device(target) == FAR
-        if far == is_far(tensor) and result.dtype == tensor.dtype and True not in targets:
-            return tensor
-        self.waits += far != is_far(tensor)
-        result = result.clone()
-        result.untyped_storage().far = far
-        return result
-
-    @staticmethod
-    def index_waits(index):
-        if isinstance(index, Tensor):
-            return not is_far(index) or index.ndim == 0 or index.dtype == torch.bool
-        return isinstance(index, list | np.ndarray)
-
-
-@pytest.fixture(params=["pretended", pytest.param("gpu", marks=needs_gpu)])
-def device(request):
-    with Pretend() if request.param == "pretended" else nullcontext():
-        yield FAR if request.param == "pretended" else GPU
-
-
-def waits(work):
-    with Pretend() as pretend:
-        work()
-    return pretend.waits
 
 
 def mlp():
@@ -120,17 +41,6 @@ each_learner = pytest.mark.parametrize(("kind", "options"), LEARNERS.values(), i
 each_model = pytest.mark.parametrize("make", [mlp, cnn])
 
 
-def test_the_pretended_device_is_as_strict_as_a_gpu():
-    with Pretend() as pretend:
-        there = torch.ones(3, device=FAR)
-        assert (there[1:] * 2).device == FAR and there.cpu().device == torch.device("cpu")
-        for mistake in (lambda: there + torch.ones(3), there.numpy):
-            with pytest.raises(AssertionError):
-                mistake()
-        assert float(there[there.argmax()]) == 1 and there[[0, 1]].device == FAR
-    assert pretend.waits == 4
-
-
 @each_model
 def test_maps_and_their_scores_equal_the_cpus(make, device):
     model, images = make(), IMAGES[:3]
@@ -144,23 +54,26 @@ def test_maps_and_their_scores_equal_the_cpus(make, device):
     assert model[-1].weight.device == torch.device("cpu")
 
 
+def test_a_function_is_given_images_on_the_cpu(device):
+    weights = np.random.default_rng(0).normal(size=(64, 2))
+    maps = (
+        PDA(lambda x: x.flatten(1).numpy() @ weights, IMAGES, 3, 5, **where).explain(IMAGES[:1])
+        for where in ({}, {"device": "cpu"})
+    )
+    np.testing.assert_array_equal(*(found.maps for found in maps))
+
+
 @each_learner
-def test_a_run_moves_between_devices(kind, options, device, tmp_path, pytestconfig):
-    if device == FAR and kind is not Replay and not pytestconfig.getoption("--slow"):
-        pytest.skip("runs under --slow")
+def test_a_run_answers_alike_on_another_device(kind, options, device, tmp_path):
     first, second = load_stream((IMAGES, LABELS))
-    icl = ICL(kind(**QUICK, **options, device=device), "flat", **FEW).learn(first)
+    icl = ICL(kind(**QUICK, **options), "flat", **FEW).learn(first)
+    assert icl.device.type == device.type
     icl.save(tmp_path)
-    moved = xcl.load(tmp_path, device="cpu")
-    # VCL draws its networks from each device's own generator.
-    tolerance = 0.3 if kind is VCL and device != FAR else 1e-4
-    both = (one.predict_proba(first.test.inputs) for one in (icl, moved))
-    np.testing.assert_allclose(*both, atol=tolerance)
-    back = xcl.load(tmp_path, device=device).learn(second)
+    both, noise = (icl, xcl.load(tmp_path, device="cpu")), IMAGES.flip(2)[:20] * IMAGES[:20]
+    np.testing.assert_allclose(*(one.predict_proba(noise) for one in both), atol=1e-4)
+    np.testing.assert_allclose(*(one.explain(IMAGES[:2]).maps for one in both), atol=1e-3)
+    back = xcl.load(tmp_path).learn(second)
     assert (back.predict(IMAGES[LABELS > 1], 1) == LABELS[LABELS > 1].numpy()).mean() > 0.7
-    if device == FAR:  # it shares the CPU's random numbers, so it must learn just the same
-        maps = (one.explain(IMAGES[:2], 1).maps for one in (back, moved.learn(second)))
-        np.testing.assert_allclose(*maps, atol=1e-4)
 
 
 @each_learner
@@ -188,14 +101,14 @@ def test_no_window_and_no_fill_waits_for_the_device(make):
     assert waits(lambda: score(2)) == waits(lambda: score(20))
 
 
-def cramped(model, most):
+def cramped(model, most, error=torch.OutOfMemoryError):
     "Make `model` run out of memory above `most` rows. Returns the sizes that failed."
     failed = []
 
     def check(_, inputs):
         if len(inputs[0]) > most:
             failed.append(len(inputs[0]))
-            raise torch.OutOfMemoryError
+            raise error
 
     model[-1].register_forward_pre_hook(check)
     return failed
@@ -220,7 +133,8 @@ def test_a_batch_that_does_not_fit_is_halved_and_stays_so(make):
 def test_predictions_are_halved_and_training_names_its_remedy():
     first, second = load_stream((IMAGES, LABELS))
     icl = ICL(Replay(model := cnn(), 10, **QUICK), None, **FEW).learn(first)
-    expected, failed = icl.predict_proba(IMAGES), cramped(model, 7)
+    on_a_mac = RuntimeError("MPS backend out of memory")
+    expected, failed = icl.predict_proba(IMAGES), cramped(model, 7, on_a_mac)
     with pytest.raises(InputError, match="lower the learner's batch_size"):
         icl.learn(second)
     np.testing.assert_allclose(icl.predict_proba(IMAGES), expected, atol=1e-5)
@@ -256,3 +170,15 @@ def test_only_training_steps_run_in_bf16(kind, where, monkeypatch):
     plain.mixed_precision = False
     plain.learn(IMAGES[:20], LABELS[:20], head=0, classes=4)
     assert {dtype for _, dtype in seen} == {torch.float32}
+
+
+def test_a_model_may_use_cudnns_flags():
+    model = cnn()
+    expected = PDA(model, IMAGES, 3, 5).explain(IMAGES[:1]).maps
+
+    def flagged(images):
+        with torch.backends.cudnn.flags(enabled=False):
+            return model(images)
+
+    found = PDA(flagged, IMAGES, 3, 5).explain(IMAGES[:1]).maps
+    np.testing.assert_allclose(found, expected, atol=1e-6)

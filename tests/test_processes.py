@@ -27,6 +27,7 @@ def counted(self, readings):
 
 Perturbations.teach = counted
 assert main(sys.argv[2:]) == 0
+assert os.environ["CUDA_VISIBLE_DEVICES"] == ""  # or --device cpu would talk through NCCL
 
 def work(folder):
     assert folder.name != "bad", "on purpose"

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..core.device import Device, halving, in_mode, seeded
+from ..core.device import Device, halving, in_mode, seeded, unrounded
 from ..core.draw import progress
 from ..core.errors import InputError, check_count, listing
 from ..core.storage import load_tree, save_tree
@@ -164,7 +164,7 @@ def _mean_states(box: TokenModel, batch: list[Window], states: bool = False) -> 
 @torch.no_grad()
 def _features(box: TokenModel, texts: list[Any]) -> Tensor:
     found = [torch.zeros(0, box.model.config.get_text_config().hidden_size)]
-    with in_mode(box.model, training=False):
+    with in_mode(box.model, training=False), unrounded():
         for some in progress(list(chunks(texts, length=box.parts.length)), "Encoding"):
             batches = list(box.batches(box.windows(some)))
             rows = [r for b in batches for r in halving(lambda part: _mean_states(box, part)[0], b)]

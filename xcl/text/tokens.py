@@ -18,7 +18,16 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ..core.device import Device, halving, in_mode, layers_of, pick_device, send, turn_with
+from xcl.core.device import (
+    Device,
+    halving,
+    in_mode,
+    layers_of,
+    pick_device,
+    send,
+    turn_with,
+    unrounded,
+)
 from ..core.errors import InputError, check_count, notice
 from ..core.tasks import Pair, digest
 from ..explain.parts import Floats, Reading, chunks
@@ -182,7 +191,7 @@ def _run(box: TokenModel, windows: list[Window], fill: list[Reading] | None = No
     "Each text's logits. If readings are given, their words' states are filled in."
     batches, work = list(box.batches(windows)), partial(_run_and_pool, box, fill)
     hooks = nullcontext() if fill is None else box._hooks.on(box.model)
-    with in_mode(box.model, training=False), hooks:
+    with in_mode(box.model, training=False), unrounded(), hooks:
         rows = [part for batch in batches for part in halving(work, batch)]
     owners = [window.owner for batch in batches for window in batch]
     sums = np.zeros((windows[-1].owner + 1, len(box.classes)))
@@ -220,7 +229,7 @@ def _ignores_padding(box: TokenModel) -> bool:
     texts = ["a", "it is a", "it is not as good as it was, so it is to go"]
     windows = TokenModel.windows(box, texts)
     exact = torch.autocast(box.device.type, enabled=False)
-    with in_mode(box.model, training=False), exact:
+    with in_mode(box.model, training=False), unrounded(), exact:
         together = torch.cat(halving(box.outputs, windows))[:2].float()
         alone = torch.cat([box.outputs([window]) for window in windows[:2]]).float()
     rounding = max(1e-4, 8 * torch.finfo(box.model.dtype).eps) * alone.abs().max()

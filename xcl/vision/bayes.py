@@ -35,7 +35,8 @@ class Gaussian(nn.Module):
         self.prior_log_var.copy_(self.log_var.detach())
 
     def sample(self, count: int) -> Tensor:
-        noise = torch.randn(count, *self.mean.shape, device=self.mean.device)
+        # Drawn on the host, so that a seed gives the same networks on every device.
+        noise = torch.randn(count, *self.mean.shape).to(self.mean.device)
         return torch.addcmul(self.mean, noise, (self.log_var / 2).exp()).detach()
 
 # %% ../../nbs/vision/08_bayes.ipynb #d2208fea

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..core.device import Device
+from ..core.device import Device, out_of_memory
 from ..core.errors import InputError
 from ..core.stages import Learning
 from ..core.tasks import Split, Task
@@ -71,7 +71,9 @@ def _train(view: View, train: Split) -> None:
     try:
         images, labels = view.see(train.inputs), torch.tensor(train.labels, device=view.device)
         view.learner.learn(images, labels, view.head, len(view.classes))
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        if not out_of_memory(error):
+            raise
         raise InputError(
             f"Training on {len(train):,} images ran out of memory on {view.device}; lower the "
             "learner's batch_size, or load the stream with a smaller size= or limit=."

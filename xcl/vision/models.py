@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..core.device import Device, halving, in_mode, pick_device
+from ..core.device import Device, device_for_doubles, halving, in_mode, pick_device, unrounded
 from ..core.errors import InputError, check_choice, check_count, first_line, listing, notice
 from .heads import are_probabilities
 from .images import as_images, batch_numbers, batch_rows
@@ -28,13 +28,8 @@ Model = Callable[[Tensor], Any]
 def full_precision(model: Model, device: torch.device) -> Iterator[None]:
     "A block in which `model` runs in eval mode, without gradients, at its full precision."
     mode = in_mode(model, training=False) if isinstance(model, nn.Module) else nullcontext()
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
-    try:
-        with torch.no_grad(), torch.autocast(device.type, enabled=False), mode:
-            yield
-    finally:
-        convolutions.fp32_precision = before
+    with torch.no_grad(), torch.autocast(device.type, enabled=False), unrounded(), mode:
+        yield
 
 # %% ../../nbs/vision/11_models.ipynb #79ad0712
 def _kind_of(scores: Tensor, output: str) -> str:
@@ -65,7 +60,7 @@ def _placed(model: Model, device: Device) -> tuple[Model, torch.device, torch.dt
     if not callable(model):
         raise InputError(f"The model must be a module or a function, not {type(model).__name__}.")
     if not isinstance(model, nn.Module) or (weight := next(model.parameters(), None)) is None:
-        return model, pick_device(device), torch.float32
+        return model, pick_device(device or "cpu"), torch.float32
     device = pick_device(device or weight.device)
     return model if weight.device == device else deepcopy(model).to(device), device, weight.dtype
 
@@ -83,7 +78,7 @@ class ImageModel:
     ) -> None:
         check_choice("output", output, ("auto", "logits", "probabilities"))
         self.model, self.device, self.dtype = _placed(model, device)
-        self.doubles = torch.device("cpu") if self.device.type == "mps" else self.device
+        self.doubles = device_for_doubles(self.device)
         self.reference = as_images(reference, unit=False)
         if not len(self.reference):
             raise InputError("There are no reference images; give some of the training images.")
@@ -98,7 +93,7 @@ class ImageModel:
         except RuntimeError as error:
             raise InputError(
                 f"The model fails on images of shape {self.shape} ({first_line(error)}); "
-                "give reference images of the kind that it was trained on."
+                "give reference images like those it was trained on, and a function's device=."
             ) from error
         self.classes, self.output = max(2, scores.shape[1]), _kind_of(scores, output)
 

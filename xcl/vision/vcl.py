@@ -8,7 +8,7 @@ __all__ = ['k_center', 'split_coreset', 'Posterior', 'VCL', 'fit', 'coreset_copy
 # %% ../../nbs/vision/09_vcl.ipynb #e4389aa9
 import math
 from collections.abc import Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
 from typing import Any
@@ -177,8 +177,10 @@ def fit(
 def coreset_copy(vcl: VCL, head: int) -> BayesianNet:
     "A copy of `head`'s network that has trained on its coresets."
     coresets = [coreset for coreset in vcl.coresets if coreset["head"] == head]
+    host = copy(vcl)
+    host.device = "cpu"  # a copy is not stored, so every device must arrive at the same one
     with seeded(vcl.seed, "coreset", head), torch.inference_mode(False):
-        images, labels = (torch.cat([c[key] for c in coresets]) for key in ("images", "labels"))
-        copy, rows = deepcopy(vcl.posterior.net(head)), torch.arange(len(labels), device=vcl.device)
-        fit(vcl, copy, images, labels, rows, len(rows) * vcl.coreset_weight, vcl.coreset_epochs)
-    return copy
+        images, labels = (torch.cat([c[k] for c in coresets]).cpu() for k in ("images", "labels"))
+        net, rows = deepcopy(vcl.posterior.net(head)).cpu(), torch.arange(len(labels))
+        fit(host, net, images, labels, rows, len(rows) * vcl.coreset_weight, vcl.coreset_epochs)
+        return net.to(vcl.device)
