@@ -11,6 +11,7 @@ import logging
 import os
 import sys
 import tempfile
+import traceback
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from . import __version__
+from .change.thresholds import Thresholds
 from .core.draw import LOG, for_terminal
 from .core.errors import InputError, Notice
 
@@ -99,8 +101,26 @@ def _add_table(command: Parser, usual: str) -> None:
     add("--out", type=Path, metavar="DIR", required=True, help=about)
 
 
-def _add_settings(command: Parser, settings: Any, without: Collection[str] = ()) -> None:
-    group = command.add_argument_group("settings")
+def _add_audit(command: Parser) -> None:
+    add = command.add_argument
+    command.epilog = "Exit codes: 0 passed, 1 failed, 2 a mistake, 3 too few inputs."
+    add("old", metavar="OLD", help="a Hugging Face name or folder, or a run")
+    add("new", metavar="NEW")
+    add("--file", metavar="F", required=True, help="the inputs to watch, with labels if it can")
+    _add_text_column(command)
+    add("--label", action=_Columns, metavar="COL", help="the column of labels")
+    add("--stars", action=argparse.BooleanOptionalAction, help="read labels 1 to 5 as ratings")
+    add("--group", metavar="COL", help="a column whose groups are judged one by one")
+    add("--train", metavar="F", help="the rows that NEW learned from")
+    add("--json", dest="as_json", action="store_true", help="print audit.json")
+    add("--out", type=Path, metavar="DIR", required=True, help="for the report and the tables")
+    _add_settings(command, Thresholds, title="thresholds")
+
+
+def _add_settings(
+    command: Parser, settings: Any, without: Collection[str] = (), title: str = "settings"
+) -> None:
+    group = command.add_argument_group(title)
     for item in (item for item in fields(settings) if item.name not in without):
         default = "" if item.default is None else f" (default: {item.default})"
         group.add_argument(
@@ -200,6 +220,19 @@ def make_parser(with_settings: bool = False) -> Parser:
         "--out", type=Path, metavar="DIR", help="where pictures go; here by default"
     )
 
+    _add_audit(
+        command(commands, "audit", "audit_files", "tell whether a new model is worse, and why")
+    )
+    repair = command(commands, "repair", "repair_files", "repair what an audit found")
+    add = repair.add_argument
+    add("folder", type=Path, metavar="AUDIT_DIR", help="what xcl audit --train wrote")
+    add("--out", type=Path, metavar="DIR", required=True, help="for the repaired model")
+    add("--accept", action="append", metavar="SUBJECT", help="repair only these findings")
+    add("--refuse", action="append", metavar="SUBJECT", help="leave these findings")
+    add("--ignore", action="append", metavar="WORD", help="a further word that must not matter")
+    add("--check", metavar="F", help="a labelled table to measure the repair on")
+    add("--seed", type=int, metavar="S", help="0 by default")
+
     compare = command(commands, "compare", "compare_models", "show how two models' reasons differ")
     compare.add_argument(
         "before", metavar="MODEL_A", help="a Hugging Face name or folder, or a run"
@@ -236,6 +269,14 @@ def make_parser(with_settings: bool = False) -> Parser:
     again.add_argument("--only", action="append", metavar="NAME", help="jobs whose names hold this")
     again.add_argument("--dry-run", action="store_true", help="list the jobs and their time")
 
+    trials = command(
+        commands, "trials", "trials", "measure the audit on retrainings with known faults", False
+    )
+    add = trials.add_argument
+    add("--out", type=Path, metavar="DIR", help="xcl-trials by default; repeat it to resume")
+    add("--only", action="append", metavar="ARENA", help="topics, sentences, intents or fine-tuned")
+    add("--seeds", type=int, metavar="N", help="of each arena")
+
     bench = command(commands, "bench", "bench", "measure quality and speed beside other libraries")
     add = bench.add_argument
     add("--out", type=Path, metavar="DIR", help="xcl-bench by default; repeat it to resume")
@@ -251,9 +292,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):  # a Windows pipe has no letter for an emoji
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings(), _progress_in_lines():
-        warnings.showwarning = _show_warning
+        warnings.showwarning, code = _show_warning, 0
         try:
-            _dispatch(**_parse(argv))
+            code = _dispatch(**_parse(argv)) or 0
             sys.stdout.flush()
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -263,7 +304,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             print("xcl: interrupted; repeat the command to go on.", file=sys.stderr)
             return 130
-    return 0
+        except Exception:
+            if argv[0] != "audit":
+                raise
+            traceback.print_exc()  # Python's own exit code, 1, would read as a verdict
+            return 2
+    return code
 
 
 def _parse(argv: list[str]) -> dict[str, Any]:
@@ -307,7 +353,7 @@ def _check_writable(out: Path) -> None:
         ) from error
 
 
-def _dispatch(action: str, rows: bool = False, **options: Any) -> None:
+def _dispatch(action: str, rows: bool = False, **options: Any) -> Any:
     if "out" in options:
         _check_writable(options["out"])
     if options.get("device") == "cpu" and "WORLD_SIZE" in os.environ:
@@ -317,11 +363,16 @@ def _dispatch(action: str, rows: bool = False, **options: Any) -> None:
 
         found = inspect(**options)
         sys.stdout.writelines(f"{line}\n" for line in (found.rows() if rows else [found]))
-    else:
-        getattr(import_module(f"xcl.{_MODULES.get(action, 'api.commands')}"), action)(**options)
+        return 0
+    module = import_module(f"xcl.{_MODULES.get(action, 'api.commands')}")
+    code = getattr(module, action)(**options)
+    return code if action == "audit_files" else 0
 
 
 _MODULES = {
+    "trials": "experiments.trials",
+    "audit_files": "api.audit_commands",
+    "repair_files": "api.audit_commands",
     "compare_models": "api.versions",
     "reproduce": "experiments.reproduce",
     "bench": "experiments.bench",

@@ -1,6 +1,7 @@
 from .findings import Example as Example
 from .findings import Finding as Finding
 from .findings import Verdict as Verdict
-from .harm import Thresholds as Thresholds
+from .thresholds import Thresholds as Thresholds
 from .judge import Causes as Causes
 from .mend import Mended as Mended
+from .repairs import Repair as Repair

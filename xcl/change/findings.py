@@ -71,7 +71,7 @@ def fall_in_words(answers: Answers, members: Any) -> str:
     rows = np.arange(len(answers.inputs))[members]
     rows = rows[answers.judged[rows]]
     lost = int((answers.change[rows] < 0).sum())
-    if not answers.labelled:
+    if not (answers.labelled and len(rows)):
         return f"changed: {lost:,} of {len(rows):,} answers flipped"
     return f"fell from {answers.was[rows].mean():.0%} to {answers.now[rows].mean():.0%}"
 

@@ -14,8 +14,9 @@ import pandas as pd
 
 from .answers import Answers, Rows
 from .findings import Finding, Verdict, example_at
-from .harm import Thresholds, fewest_for_a_class, inputs_needed, visible_fall
+from .harm import fewest_for_a_class, inputs_needed, visible_fall
 from .slices import by_class, by_group, overall
+from .thresholds import Thresholds
 from .training import Training
 from ..core.errors import listing
 
@@ -137,7 +138,7 @@ def _unseen(answers: Answers, classes: pd.DataFrame, limits: Thresholds) -> list
     }
     notes = [f"{why}: {listing(classes.label[c], 5)}." for why, c in sets.items() if c.any()]
     if answers.labelled and (copies := int(answers.judged.sum() - answers.tested.sum())):
-        notes.append(f"{copies:,} inputs repeat an earlier one, and the tests count them once.")
+        notes.append(f"Repeated inputs, which the tests count once: {copies:,}.")
     if answers.bands:
         notes.append("Numbers are judged in bands: an answer is right if it lies in its label's.")
     if not answers.old.version.ask:

@@ -14,7 +14,8 @@ import pandas as pd
 
 from .answers import Answers, Rows, as_list
 from .findings import Finding, class_frame, example_at, examples_of, fall_in_words
-from .harm import Thresholds, failing, harm, tally
+from .harm import failing, harm, tally
+from .thresholds import Thresholds
 from .training import Training, trace_class
 from ..explain.parts import Masks
 
@@ -75,7 +76,8 @@ def _class_finding(
         sentence += ": it is now given to inputs that lack it"
     elif target is not None:
         count = int(answers.new.says[lost, target].sum())
-        sentence += f", and {count:,} of the {len(lost):,} that it lost go to “{row.went_to}”"
+        share = "all" if count == len(lost) else f"{count:,} of the"
+        sentence += f", and {share} {len(lost):,} that it lost go to “{row.went_to}”"
     finding = Finding("class", row.label, row.label, len(lost), f"{sentence}.", lost=lost)
     finding.examples = examples_of(answers, lost) or [example_at(answers, int(lost[0]))]
     finding.advice = f"Look at what changed in the training rows of “{row.label}”"

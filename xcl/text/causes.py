@@ -12,10 +12,11 @@ import numpy as np
 
 from ..change.answers import Answers, Rows
 from ..change.findings import Finding, examples_of, fall_in_words
-from ..change.harm import Thresholds, harm, tally
+from ..change.harm import harm, tally
 from ..change.judge import Causes
 from ..change.proof import Insertion, by_deletion, by_insertion, sets_apart
 from ..change.slices import went_to
+from ..change.thresholds import Thresholds
 from ..change.training import Training
 from .phrases import Phrases, words_of
 from .suspects import Suspect, in_regressions, in_training
@@ -35,10 +36,16 @@ class WordCauses(Phrases):
             worth_it = [one for one in suspects if one.fell or fallen or found]
             for suspect in worth_it:
                 if not _covered(suspect.phrase, found):
-                    found += changed_weight(self, suspect.phrase, answers, train)
+                    proved = changed_weight(self, suspect.phrase, answers, train)
+                    found += [one for one in proved if not _explained(one, found)]
         if not (found or fallen):  # a clear fall fails the audit, even with no proof of why
             found = [fall_of(self, one.phrase, answers) for one in suspects if one.fell][:1]
         return found
+
+
+def _explained(finding: Finding, found: list[Finding]) -> bool:
+    "Whether most of what it cost is already put down to another word."
+    return any(np.isin(finding.lost, one.lost).mean() > 0.5 for one in found)
 
 
 def _covered(phrase: str, found: list[Finding]) -> bool:

@@ -209,6 +209,8 @@ def _load(kind: type[Classifier], folder: Path, device: Device) -> TokenModel:
 def _wrap(thing: Any, device: Device) -> BlackBox:
     if isinstance(thing, BlackBox):
         return thing
+    if isinstance(own := getattr(thing, "classifier", None), BlackBox):  # an `LLE` or a student
+        return own
     if isinstance(thing, str | Path):
         return open_saved(thing, device) or Classifier.from_pretrained(thing, device=device)
     if all(hasattr(thing, part) for part in ("model", "tokenizer", "task")):

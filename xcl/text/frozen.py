@@ -7,6 +7,7 @@ __all__ = ['FrozenClassifier']
 
 # %% ../../nbs/text/12_frozen.ipynb #7d467bdd
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,7 +24,7 @@ from ..core.errors import InputError, check_count, listing
 from ..core.storage import load_tree, save_tree
 from ..core.tasks import digest
 from ..explain.blackbox import with_classes
-from ..explain.parts import chunks
+from ..explain.parts import Masks, chunks
 from ..learn.closed_form import ABSENT, ClosedFormHead
 from .adapters import lora_notes
 from xcl.text.models import (
@@ -64,6 +65,7 @@ class FrozenClassifier(TokenModel):
         check_count("max_length", self.max_length, 3, window)
         self.head, self.classes = ClosedFormHead(**head), []
         self._recorded: dict[Any, Tensor] | None = None
+        self._learned = Counter[int]()  # a hash of each row, since sums cannot tell what they hold
 
     def add(self, texts: Iterable[Text], labels: Iterable[Any]) -> Self:
         "Learn these rows. A label is a class's name, old or new."
@@ -71,13 +73,27 @@ class FrozenClassifier(TokenModel):
         features = self.features(texts)
         self.add_classes(list(dict.fromkeys(names)))
         self.head.add(features, [self.index_of(name) for name in names])
+        self._learned = self._learned + Counter(_hashes(texts, names))
         return self
 
     def remove(self, texts: Iterable[Text], labels: Iterable[Any]) -> Self:
         "Unlearn rows that were added."
         texts, names = _rows(texts, labels)
-        self.head.remove(self.features(texts), [self.index_of(name) for name in names])
+        labels = [self.index_of(name) for name in names]
+        if not (held := self.holds(texts, names)).all():
+            text, name = texts[held.argmin()], names[held.argmin()]
+            raise InputError(f"{text!r:.60} was not added as {name!r}, so it cannot be removed.")
+        self.head.remove(self.features(texts), labels)
+        self._learned = self._learned - Counter(_hashes(texts, names))
         return self
+
+    def holds(self, texts: list[Any], labels: list[Any]) -> Masks:
+        "Which of these rows it has learned. A repeated row counts as often as it was added."
+        left, held = self._learned.copy(), []
+        for key in _hashes(texts, labels):
+            held.append(left[key] > 0)
+            left[key] -= 1
+        return np.array(held, dtype=bool)
 
     def add_classes(self, names: Sequence[Any]) -> None:
         self.classes = with_classes(self.classes, names)
@@ -127,11 +143,13 @@ class FrozenClassifier(TokenModel):
 
     def state_dict(self) -> dict[str, Any]:
         "What learning changes, which is not the encoder."
-        return {"classes": self.classes, "head": self.head.state_dict()}
+        rows = torch.tensor(sorted(self._learned.elements()), dtype=torch.int64)
+        return {"classes": self.classes, "head": self.head.state_dict(), "rows": rows}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.classes = list(state["classes"])
         self.head.load_state_dict(state["head"])
+        self._learned = Counter(state["rows"].tolist() if "rows" in state else ())
 
     def save(self, folder: str | Path) -> None:
         "Write the encoder and the head. `Classifier.wrap` opens the folder too."
@@ -173,6 +191,11 @@ def _features(box: TokenModel, texts: list[Any]) -> Tensor:
     return torch.cat(found)
 
 # %% ../../nbs/text/12_frozen.ipynb #14562e0d
+def _hashes(texts: list[Any], names: list[Any]) -> list[int]:
+    rows = zip(texts, names, strict=True)
+    return [int(digest(text, str(name).strip().casefold()), 16) for text, name in rows]
+
+
 def _rows(texts: Iterable[Text], labels: Iterable[Any]) -> tuple[list[Any], list[Any]]:
     given = [labels] if isinstance(labels, str) else list(labels)
     names = [name.item() if isinstance(name, np.generic) else name for name in given]

@@ -33,7 +33,7 @@ class FrozenLearning(TextLearning):
         self.classifier.add_classes([task.classes[label] for label in present(task)])
 
     def train(self, new: Split, step: int) -> None:
-        self.classifier.head.add(self.classifier.features(new.inputs), new.labels)
+        self.classifier.add(new.inputs, new.named(self.classifier.classes))
 
     def test_logits(self, texts: list[Any]) -> Floats:
         box, features = self.classifier, self.encoded

@@ -83,7 +83,7 @@ def grown(phrase: list[str], texts: list[Any]) -> str:
                 break
             phrase = [word, *phrase] if side < 0 else [*phrase, word]
     plain = " ".join(phrase).strip(" .,") or " ".join(phrase)
-    spellings = Counter(t[start:end] for t in map(str, texts) for start, end in places(plain, t))
+    spellings = Counter(t[a:b] for t in map(str, texts[:7]) for a, b in places(plain, t))
     return " ".join(max(spellings, key=spellings.__getitem__, default=plain).split())
 
 

@@ -16,7 +16,8 @@ from scipy.special import xlogy
 from sklearn.feature_extraction.text import CountVectorizer
 
 from ..change.answers import Answers
-from ..change.harm import Thresholds, failing, harm
+from ..change.harm import failing, harm
+from ..change.thresholds import Thresholds
 from ..change.training import Training, some
 from ..explain.parts import Floats
 from .phrases import grown, words_of
@@ -109,7 +110,7 @@ def in_training(answers: Answers, train: Training, most: int) -> list[Suspect]:
         words, column = words_of(terms[term[at]]), int(label[at])
         if not any(s.label == column and {*words} & {*words_of(s.phrase)} for s in suspects):
             holders = [row for row in held[:, term[at]].indices if labelled[row, column]]
-            suspects.append(Suspect(grown(words, [texts[row] for row in holders[:60]]), column))
+            suspects.append(Suspect(grown(words, [texts[row] for row in holders[:30]]), column))
     return suspects
 
 # %% ../../nbs/text/26b_suspects.ipynb #317fa847
