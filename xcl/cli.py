@@ -163,7 +163,9 @@ def make_parser(with_settings: bool = False) -> Parser:
         help="a Hugging Face name or folder, or an adapter's; MiniLM by default",
     )
     text.add_argument(
-        "--teacher", choices=["lime", "lime-package", "lrp", "none"], help="none teaches no student"
+        "--teacher",
+        choices=["gates", "lime", "lime-package", "lrp", "none"],
+        help="none teaches no student",
     )
     text.add_argument("--preset", choices=["default", "paper"])
     if with_settings:

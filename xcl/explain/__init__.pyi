@@ -2,6 +2,9 @@ from .attribution import Attribution as Attribution
 from .attribution import Explainer as Explainer
 from .attribution import Scorer as Scorer
 from .blackbox import BlackBox as BlackBox
+from .blackbox import Gradient as Gradient
+from .blackbox import HasGates as HasGates
+from .gates import Gates as Gates
 from .blackbox import HasStates as HasStates
 from .blackbox import Storable as Storable
 from .blackbox import Trainable as Trainable

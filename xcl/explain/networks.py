@@ -15,12 +15,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.rnn import pad_sequence
 
 from ..core.device import send
 from .blackbox import find_class
 from .outputs import ONE_CLASS, Output
-from .parts import Floats, Reading
+from .parts import Floats, Reading, in_one_block, leading
 from .teachers import Lesson
 
 # %% ../../nbs/explain/10_networks.ipynb #c30f8a99
@@ -43,10 +42,10 @@ class Batch:
         device: torch.device,
         output: Output = ONE_CLASS,
     ) -> "Batch":
-        sizes, most = np.array([len(parts) for parts in inputs]), max(map(len, classes))
+        sizes, most = [len(parts) for parts in inputs], max(map(len, classes))
         tensors = (
-            pad_sequence(inputs, batch_first=True),
-            torch.from_numpy(np.arange(sizes.max()) < sizes[:, None]),
+            in_one_block(inputs),
+            torch.from_numpy(leading(sizes)),
             torch.from_numpy(np.array(logits, dtype=np.float32)),
             torch.tensor([kept + [0] * (most - len(kept)) for kept in classes]),
         )
@@ -110,7 +109,7 @@ class Block(nn.Module):
         words = words + self.merge(mixed.transpose(1, 2).flatten(2))
         return words + self.feed(words)
 
-# %% ../../nbs/explain/10_networks.ipynb #9a56a74b
+# %% ../../nbs/explain/10_networks.ipynb #fb59532e
 DEPTHS = 4
 
 
@@ -147,13 +146,34 @@ class Head(Network):
         self.scale.fill_(max(float(np.sqrt(effect / max(parts, 1e-9))), 1e-9))
 
     def loss(self, batch: Batch, lessons: Sequence[Lesson]) -> Tensor:
-        "The mean of ‖Aφ − b‖², for each part and class."
-        errors = []
-        for scores, lesson in zip(self(batch), lessons, strict=True):
-            fitted = scores[: lesson.size, : len(lesson.classes)]
-            if lesson.design is not None:
-                fitted = send(torch.from_numpy(lesson.design).float(), fitted.device) @ fitted
-            target = send(torch.from_numpy(lesson.target).float(), fitted.device)
-            error = (fitted - target) / self.scale
-            errors.append(error.square().mean(1).sum() / lesson.size)
-        return torch.stack(errors).mean()
+        "The mean of ‖Aφ − b‖², for each part and class, in units of the typical score."
+        scores = self(batch)  # inputs × parts × k
+        designs, targets, weights = (
+            None if array is None else send(torch.from_numpy(array), scores.device)
+            for array in _stacked(lessons, *scores.shape[1:])
+        )
+        assert targets is not None and weights is not None
+        fitted = scores * batch.real[..., None] if designs is None else designs @ scores
+        errors = ((fitted - targets).square() * weights[:, None]).sum((1, 2))
+        relative = send(torch.tensor([one.relative for one in lessons]), scores.device)
+        own = (targets.square() * weights[:, None]).sum((1, 2)) + 0.05 * self.scale**2
+        return (errors / torch.where(relative, own, self.scale**2)).mean()
+
+# %% ../../nbs/explain/10_networks.ipynb #a72bbbf7
+def _stacked(lessons: Sequence[Lesson], parts: int, classes: int) -> tuple[Any, Any, Any]:
+    "Every A (None if each is the identity), every b, and the weight of each class, all padded."
+    plain = all(lesson.design is None for lesson in lessons)
+    rows = parts if plain else max(len(lesson.target) for lesson in lessons)
+    designs = None if plain else np.zeros((len(lessons), rows, parts), np.float32)
+    targets = np.zeros((len(lessons), rows, classes), np.float32)
+    weights = np.zeros((len(lessons), classes), np.float32)
+    for row, lesson in enumerate(lessons):
+        height, width = lesson.target.shape
+        targets[row, :height, :width], weights[row, :width] = (
+            lesson.target,
+            1 / (width * lesson.size),
+        )
+        if designs is not None:
+            design = np.eye(height) if lesson.design is None else lesson.design
+            designs[row, :height, : lesson.size] = design
+    return designs, targets, weights

@@ -2,6 +2,7 @@ from .classifier import Classifier as Classifier
 from .data import load_stream as load_stream
 from .explanation import Explanation as Explanation
 from .functions import FunctionClassifier as FunctionClassifier
+from .gates import Gates as Gates
 from .lime import Lime as Lime
 from .lime import SmoothLime as SmoothLime
 from .lle import LLE as LLE

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..core.device import Device, halving, in_mode, seeded, unrounded
+from ..core.device import Device, halving, in_mode, seeded, send, unrounded
 from ..core.draw import progress
 from ..core.errors import InputError, check_count, listing
 from ..core.storage import load_tree, save_tree
@@ -27,6 +27,7 @@ from ..explain.blackbox import with_classes
 from ..explain.parts import Masks, chunks
 from ..learn.closed_form import ABSENT, ClosedFormHead
 from .adapters import lora_notes
+from .attention import gated
 from xcl.text.models import (
     SMALL_ENCODER,
     check_stored,
@@ -119,6 +120,11 @@ class FrozenClassifier(TokenModel):
     def outputs(self, batch: list[Window]) -> Tensor:
         return _mean_states(self, batch)[0]
 
+    def run_gated(self, batch: list[Window], log_gates: Tensor, steady: bool) -> Tensor:
+        with gated(self.model, log_gates, steady):
+            tokens = self.forward(batch).last_hidden_state
+        return self.logits_of(_mean(tokens, batch, log_gates.exp()))  # a shut word leaves the mean
+
     @contextmanager
     def recording(self) -> Iterator[None]:
         "Keep the features of all that is predicted in a block, for `recalled`."
@@ -173,10 +179,13 @@ class FrozenClassifier(TokenModel):
 # %% ../../nbs/text/12_frozen.ipynb #2d505019
 def _mean_states(box: TokenModel, batch: list[Window], states: bool = False) -> tuple[Tensor, Any]:
     output = box.forward(batch, output_hidden_states=states)
-    tokens = output.last_hidden_state.float()  # windows × tokens × width
-    lengths = torch.tensor([len(window.ids) for window in batch], device=tokens.device)[:, None]
-    real = torch.arange(tokens.shape[1], device=tokens.device) < lengths  # windows × tokens
-    return (tokens * real[:, :, None]).sum(1) / lengths, output.get("hidden_states")
+    return _mean(output.last_hidden_state, batch), output.get("hidden_states")
+
+
+def _mean(tokens: Tensor, batch: list[Window], gates: Tensor | float = 1.0) -> Tensor:
+    lengths = send(torch.tensor([len(window.ids) for window in batch]), tokens.device)[:, None]
+    weights = gates * (torch.arange(tokens.shape[1], device=tokens.device) < lengths)
+    return (tokens.float() * weights[:, :, None]).sum(1) / weights.sum(1, keepdim=True)
 
 
 @torch.no_grad()

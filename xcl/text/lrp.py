@@ -23,6 +23,7 @@ from ..explain.blackbox import BlackBox
 from ..explain.outputs import ONE_CLASS
 from ..explain.parts import Floats, Reading
 from .adapters import unwrapped
+from .attention import steady_norm
 from .classifier import Classifier
 from .parts import sum_by_word
 from .scorer import WordScorer
@@ -36,17 +37,12 @@ class _LinearisedLayers(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if func is functional.layer_norm:
-            return _layer_norm(*args, **(kwargs or {}))
+            return steady_norm(*args, **(kwargs or {}))
         result = func(*args, **(kwargs or {}))
         if func in (functional.gelu, torch.tanh):
             x = args[0]
             return result.detach() + (x - x.detach()) * (result / x).detach().nan_to_num(0)
         return result
-
-
-def _layer_norm(x: Tensor, shape: Any, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
-    deviation = (x.var(-1, correction=0, keepdim=True) + eps).sqrt().detach()
-    return (x - x.mean(-1, keepdim=True)) / deviation * weight + bias
 
 # %% ../../nbs/text/18_lrp.ipynb #1ddeafbc
 _SHARES = {"attnlrp": (0.25, 0.25, 0.5), "conservative": (0.0, 0.0, 1.0)}

@@ -77,6 +77,7 @@ class Teaching(Explaining):
     def state_dict(self) -> dict[str, Any]:
         lessons = [
             {"text": one.input, "classes": one.classes, "target": one.target, "design": one.design}
+            | {"relative": one.relative}
             for one in self.first_lessons.values()
         ]
         return {
@@ -92,7 +93,13 @@ class Teaching(Explaining):
             state["memory"]["labels"],
         )
         self.first_lessons = {
-            one["text"]: Lesson(one["text"], one["classes"], one["target"], one["design"])
+            one["text"]: Lesson(
+                one["text"],
+                one["classes"],
+                one["target"],
+                one["design"],
+                relative=one.get("relative", False),
+            )
             for one in state["lessons"]
         }
 

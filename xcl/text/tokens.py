@@ -30,9 +30,12 @@ from xcl.core.device import (
 )
 from ..core.errors import InputError, check_count, notice
 from ..core.tasks import Pair, digest
+from ..explain.blackbox import Gradient
+from ..explain.outputs import gradients
 from ..explain.parts import Floats, Reading, chunks
+from .attention import gated
 from .parts import TextModel, second_start
-from .windows import Window, by_length, pool_words
+from .windows import Window, by_length, pool_words, shared_characters
 
 # %% ../../nbs/text/10_tokens.ipynb #50c715a5
 class TokenModel(TextModel):
@@ -125,6 +128,15 @@ class TokenModel(TextModel):
 
     def read_states(self, texts: list[Any]) -> list[Reading]:
         return self.read(texts, states=True)
+
+    def gate_gradient(self, readings: list[Reading], classes: Tensor, /) -> Gradient:
+        windows = self.windows([reading.input for reading in readings])
+        return partial(_gate_gradient, self, readings, list(self.batches(windows)), classes)
+
+    def run_gated(self, batch: list[Window], log_gates: Tensor, steady: bool) -> Tensor:
+        "The windows' logits, with a gate on each token."
+        with gated(self.model, log_gates, steady):
+            return self.run_batch(batch, states=False)[0]
 
     def low_precision(self) -> AbstractContextManager[Any]:
         if self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
@@ -234,6 +246,33 @@ def _ignores_padding(box: TokenModel) -> bool:
         alone = torch.cat([box.outputs([window]) for window in windows[:2]]).float()
     rounding = max(1e-4, 8 * torch.finfo(box.model.dtype).eps) * alone.abs().max()
     return bool((together - alone).abs().max() <= rounding + 1e-6)
+
+# %% ../../nbs/text/10_tokens.ipynb #1342995a
+@torch.inference_mode(False)
+def _gate_gradient(
+    box: TokenModel,
+    readings: list[Reading],
+    batches: list[list[Window]],
+    classes: Tensor,
+    gates: Tensor,
+    steady: bool,
+) -> Tensor:
+    total = gates.new_zeros(*gates.shape, classes.shape[1])  # texts × words × classes
+    counts = np.bincount([window.owner for batch in batches for window in batch])
+
+    def add(batch: list[Window]) -> None:
+        owners = send(torch.tensor([window.owner for window in batch]), box.device)
+        shared = shared_characters(batch, readings, box.device)
+        shares = shared / shared.sum(1, keepdim=True).clamp_min(1)  # windows × words × tokens
+        of_words = gates[owners, : shares.shape[1]].log().requires_grad_()
+        logits = box.run_gated(batch, (of_words[:, None] @ shares)[:, 0], steady).float()
+        found = gradients(box.output_kind, logits, classes[owners], of_words)
+        total[:, : shares.shape[1]].index_add_(0, owners, found)
+
+    with in_mode(box.model, training=False), unrounded(), torch.enable_grad():
+        for batch in batches:
+            halving(add, batch)
+    return total / send(torch.tensor(counts[:, None, None]), box.device)
 
 # %% ../../nbs/text/10_tokens.ipynb #fcce180a
 def mark_unread(reading: Reading, window: Window) -> None:

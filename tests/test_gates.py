@@ -1,0 +1,93 @@
+"""Gates on every kind of Transformer, and the student that they teach."""
+
+import numpy as np
+import pytest
+import torch
+
+import xcl
+from xcl.text import Classifier, FrozenClassifier, Gates, Pair, Student
+
+pytestmark = pytest.mark.filterwarnings("ignore::xcl.Notice")
+
+TEXTS = ["the phone is good", "", "not a good case at all, and the battery died", "Great"]
+BART = {"decoder_layers": 1, "decoder_attention_heads": 2, "encoder_ffn_dim": 8}
+BART |= {"decoder_ffn_dim": 8, "init_std": 0.3}
+
+
+@pytest.fixture
+def make(tiny, writer, sentences):
+    def box(kind):
+        if kind.startswith("prompt"):
+            return Classifier.from_prompt(writer(kind[7:]), "{text}:", ["good", "not good"])
+        if kind == "frozen":
+            return FrozenClassifier(tiny(), size=64).add(sentences[:30], [0, 1, 2] * 10)
+        if kind == "windows":
+            return Classifier.from_pretrained(tiny(), max_length=6, long="windows")
+        if kind in ("labels", "number"):
+            folder = tiny(num_labels=4 if kind == "labels" else 1)
+            return Classifier.from_pretrained(folder, multi_label=kind == "labels")
+        options = {"bart": BART, "llama": {"num_key_value_heads": 1}}.get(kind, {})
+        return Classifier.from_pretrained(tiny(kind, **options))
+
+    return box
+
+
+KINDS = "bert distilbert roberta deberta-v2 gpt2 llama bart labels number windows frozen"
+KINDS = [*KINDS.split(), "prompt-gpt2", "prompt-t5"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_text_scores_the_same_in_any_batch(kind, make):
+    gates = Gates(box := make(kind))
+    before = box.logits(TEXTS)
+    for text, together in zip(TEXTS, gates.explain(TEXTS), strict=True):
+        assert together.scores.any() == bool(text)
+        np.testing.assert_allclose(together.scores, gates.explain(text).scores, 0.02, 1e-4)
+    assert (box.logits(TEXTS) == before).all()
+    assert not any(layer._forward_hooks for layer in box.model.modules())
+
+
+@pytest.mark.parametrize("kind", ["bert", "labels", "frozen", "windows"])
+def test_the_gradient_is_the_slope_of_the_answer(kind, make):
+    box, text = make(kind), "the phone is very good"
+    [reading], windows = box.read([text]), box.windows([text])
+    (start, end), label = reading.spans[1], reading.likeliest(1)
+    gradient = box.gate_gradient([reading], torch.tensor([label]))(torch.ones(1, 5), steady=False)
+
+    def answer(log_gate):
+        rows = []
+        for window in windows:
+            inside = torch.tensor([[a < end and b > start for a, b in window.offsets]])
+            rows.append(box.run_gated([window], log_gate * inside, False)[0].detach().numpy())
+        return box.output_kind.link(np.mean(rows, axis=0, dtype=float), label).item()
+
+    box.model.eval()
+    slope = (answer(0.02) - answer(-0.02)) / 0.04
+    assert gradient[0, 1, 0].item() == pytest.approx(slope, rel=0.02, abs=1e-4)
+
+
+def test_both_texts_of_a_pair_get_scores_and_unread_words_none(tiny):
+    box = Classifier.from_pretrained(tiny(), max_length=16)
+    pair, cut = Gates(box).explain([Pair("is it good", "not at all"), "it is " * 20])
+    assert pair.scores.all() and cut.unread and not cut.scores[-cut.unread :].any()
+
+
+def test_a_model_in_training_stays_so_and_keeps_its_gradients(clf):
+    clf.model.train()
+    clf.forward(clf.windows(TEXTS)).logits.sum().backward()
+    before = [weight.grad.clone() for weight in clf.model.parameters()]
+    first, second = (Gates(clf).explain(TEXTS[0]).scores for _ in range(2))
+    assert clf.model.training and (first == second).all()
+    assert all(map(torch.equal, before, (weight.grad for weight in clf.model.parameters())))
+
+
+def test_gates_agree_across_devices(model_folder, device):
+    cpu, gpu = (Classifier.from_pretrained(model_folder, device=d) for d in ("cpu", None))
+    for here, there in zip(Gates(cpu).explain(TEXTS), Gates(gpu).explain(TEXTS), strict=True):
+        np.testing.assert_allclose(here.scores, there.scores, atol=1e-3)
+    assert Student(gpu, "gates", student_epochs=1).fit(TEXTS).explain(TEXTS[0]).scores.all()
+
+
+def test_settings_that_only_masks_have_are_refused(clf):
+    with pytest.raises(xcl.InputError, match="Gates draw no masks"):
+        Student(clf, "gates", samples=10)
