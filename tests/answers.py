@@ -134,7 +134,8 @@ def observe():
 
 
 def three_image_tasks(learner, scenario="task", attention="saliency"):
-    icl = ICL(learner, attention, device="cpu", patch=6, summary_images=4, probe_images=2)
+    few = {"patch": 6, "summary_images": 4, "probe_images": 2}
+    icl = ICL(learner, attention, device="cpu", masking="gate", **few)  # the default of that time
     for task in xcl.vision.load_stream("sample", scenario, limit=24, size=8)[:3]:
         icl.learn(task)
     return image_run(icl, 8)

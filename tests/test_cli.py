@@ -193,9 +193,7 @@ def test_learn_and_explain_a_folder_of_pictures(run, tmp_path, monkeypatch):
     out, dog = tmp_path / "run", tmp_path / "pets/dog/3.png"
     learn = ["learn", "vision", tmp_path / "pets", "--out", out, "--learner", "replay"]
     code, _, said = run(*learn)
-    assert (code, reports.call_count) == (0, 1) and "--attention none" in said
-    code, _, said = run(*learn, "--attention", "saliency")
-    assert code == 0 and "--attention none" not in said
+    assert (code, reports.call_count) == (0, 1) and "--model" not in said
 
     found = json.loads(run("explain", out, dog, "--json")[1])
     assert (found["label"], np.shape(found["map"])) == ("dog", (20, 24))

@@ -7,19 +7,25 @@ import tarfile
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
 from matplotlib.figure import Figure
-from PIL import Image
+from PIL import ExifTags, Image
 from torch import nn
 from torch.utils.data import Subset
 from torchvision.datasets import MNIST, FakeData, ImageFolder
 from torchvision.transforms import ToTensor
 
 from xcl import InputError, Notice
-from xcl.vision import PDA, fsm, load_stream, sources, ssr
+from xcl.vision import EWC, ICL, PDA, drift, fsm, load_stream, sources, ssr
+from xcl.vision.images import as_pixels
+from xcl.vision.photos import shape_in_header
 
 rng = np.random.default_rng(0)
 
@@ -150,7 +156,7 @@ def test_task_folders_and_a_new_class_that_sorts_first(tmp_path):
 def test_a_photograph_over_the_limit_needs_a_size(tmp_path):
     pictures = [(Image.new("RGB", (1100, 20)), label) for label in [0, 1] * 6]
     with pytest.raises(InputError, match="size="):
-        load_stream(pictures)
+        ICL().learn(load_stream(pictures)[0])
     assert load_stream(pictures, size=(4, 6))[0].train.inputs.shape[1:] == (3, 4, 6)
     with pytest.raises(InputError, match="one sub-folder a class"):
         load_stream(tmp_path)
@@ -232,3 +238,119 @@ def test_notmnist_is_read_from_its_archive(server, monkeypatch):
         stream = load_stream("split-notmnist")
     assert [task.name for task in stream] == ["A / F", "B / G", "C / H", "D / I", "E / J"]
     assert sum(len(split) for task in stream for split in task.splits) == 100
+
+
+SAVED_AS = {"PNG": ["1", "L", "LA", "P", "RGB", "RGBA", "I;16"], "WEBP": ["RGB", "RGBA"]}
+SAVED_AS["TIFF"] = ["L", "LA", "P", "PA", "RGB", "RGBA", "CMYK", "YCbCr", "LAB", "I", "F", "I;16B"]
+UNSAVED = [(None, mode) for mode in Image.MODES]
+
+
+def in_mode(grey, mode):
+    "A grey picture, as a program that writes `mode` would store it."
+    if mode.startswith("I;16"):
+        deep = (grey.astype(int) * 257).astype(">u2" if mode == "I;16B" else "<u2")
+        return Image.frombytes(mode, grey.shape[::-1], deep.tobytes())
+    through = {"La": "LA", "RGBa": "RGBA", "PA": "P", "P": "L", "I": "L", "F": "L"}
+    return Image.fromarray(grey).convert(through.get(mode, "RGB")).convert(mode)
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"), [(k, m) for k in SAVED_AS for m in SAVED_AS[k]] + UNSAVED
+)
+@settings(max_examples=8, deadline=None)
+@given(grey=arrays(np.uint8, array_shapes(min_dims=2, max_dims=2, max_side=6)), turn=st.booleans())
+def test_every_mode_is_read_as_a_viewer_shows_it(kind, mode, grey, turn):
+    grey = grey // 51 * 51 if mode.startswith("P") else grey  # a palette has these greys
+    grey = 255 * (grey > 127).astype(np.uint8) if mode == "1" else grey.copy()
+    grey[0, 0] = 255  # so that floats are known to run to 255
+    picture = in_mode(grey, mode)
+    if kind:
+        exif, file = Image.Exif(), io.BytesIO()
+        exif[ExifTags.Base.Orientation] = 6 if turn else 1
+        picture.save(file, kind, exif=exif, lossless=True)
+        picture, grey = Image.open(file), np.rot90(grey, -1) if turn else grey
+        assert shape_in_header(file)[1:] == grey.shape
+    [pixels] = as_pixels(picture)
+    assert pixels.shape[1:] == grey.shape and np.abs(pixels - grey.astype(int)).max() <= 3
+
+
+def test_transparent_and_signed_pictures(tmp_path):
+    for ink, expected in [(0, [0, 255]), (255, [255, 0])]:
+        drawing = Image.fromarray(np.uint8([[[ink, ink, ink, 255], [0, 0, 0, 0]]]))
+        assert as_pixels(drawing)[0, 0, 0].tolist() == expected
+    ramp = np.linspace(-(2**15), 2**15 - 1, 256).astype("<i2")
+    picture = Image.frombytes("I;16", (256, 1), ramp.tobytes())
+    picture.save(tmp_path / "ramp.tif", tiffinfo={339: 2})  # the tag for signed samples
+    np.testing.assert_allclose(as_pixels(tmp_path / "ramp.tif").ravel(), range(256), atol=1)
+
+
+def test_split_folders_by_other_names_and_pictures_that_need_a_plugin(tmp_path):
+    write_classes(tmp_path / "seg_train/seg_train", ["a", "b"])
+    write_classes(tmp_path / "seg_test", ["a", "b"], count=2)
+    (tmp_path / "seg_test/a/phone.HEIC").write_bytes(b"")
+    with pytest.warns(Notice, match=r"Skipped 1 picture.*phone.HEIC"):
+        (task,) = load_stream(tmp_path)
+    assert (task.classes, len(task.train) + len(task.val), len(task.test)) == (["a", "b"], 24, 4)
+
+
+def test_the_columns_of_a_hub_data_set_are_found_by_type_and_name():
+    import datasets
+
+    columns = {"image": [Image.fromarray(noise(8, 8))] * 20, "camera": [3, 4, 5, 6] * 5}
+    data = datasets.Dataset.from_dict(columns | {"label": [0, 1] * 10})
+    data = data.cast_column("label", datasets.ClassLabel(names=["cat", "dog"]))
+    assert load_stream(data).classes == ["cat", "dog"]
+
+
+class Odd(nn.Module):
+    "A small network whose scores pass through `finish`."
+
+    def __init__(self, finish=lambda scores: scores, **norm):
+        super().__init__()
+        self.body, self.finish = linear(1, 8, 8).insert(2, nn.BatchNorm1d(8, **norm)), finish
+
+    def forward(self, images):
+        return self.finish(self.body(images))
+
+
+def small_task():
+    return load_stream((noise(30, 1, 8, 8), np.arange(30) % 3), classes_per_task=3)[0]
+
+
+FINISHES = [
+    lambda scores: (scores, scores.sum()),
+    lambda scores: SimpleNamespace(logits=scores),
+    lambda scores: {"logits": scores},
+    torch.squeeze,
+]
+
+
+@pytest.mark.parametrize("finish", FINISHES)
+def test_learners_and_explainers_find_the_logits(finish):
+    task, few = small_task(), {"summary_images": 1, "probe_images": 1}
+    plain, odd = (ICL(EWC(m, steps=2), **few).learn(task) for m in (Odd(), Odd(finish)))
+    image = task.test.inputs[:1]
+    np.testing.assert_array_equal(odd.explain(image).maps, plain.explain(image).maps)
+    maps = [PDA(icl.learner.model, task.train.inputs, 2, 4).explain(image) for icl in (plain, odd)]
+    assert drift(*maps)["correlation"] == pytest.approx(1)
+
+
+def test_frozen_batch_norm_keeps_its_statistics_and_other_batch_norm_learns():
+    frozen, free = Odd(), Odd().eval()
+    frozen.body[2].eval().requires_grad_(False)
+    for model in (frozen, free):
+        ICL(EWC(model, steps=2), saliency="none").learn(small_task())
+    assert not frozen.body[2].running_mean.any() and not frozen.body[2].training
+    assert free.body[2].running_mean.all()
+
+
+def test_batch_norm_without_statistics_is_named():
+    icl = ICL(EWC(Odd(track_running_stats=False), steps=2))
+    with pytest.warns(Notice, match="depend on"), pytest.raises(InputError, match="track_running"):
+        icl.learn(small_task())
+
+
+def test_a_sigmoid_for_each_label_gives_the_models_own_value():
+    model, images = Odd(lambda scores: (scores + 3).sigmoid()).eval(), torch.rand(9, 1, 8, 8)
+    found = PDA(model, images, 2, 4).explain(images[:2], labels=1)
+    np.testing.assert_allclose(found.probabilities, model(images)[:2, 1].detach(), atol=1e-6)

@@ -193,7 +193,11 @@ def test_the_cost_of_explaining_and_the_report_do_not_grow_with_the_tasks(tmp_pa
     assert xcl.accuracy_matrix(icl.history).iloc[-1].tolist() == [1] * 100
     icl.save(tmp_path)
     pictures = figures(Run(tmp_path), icl.steps)
-    assert [len(figure.axes) for *_, figure in pictures] == [4, 12, 6]
+    assert [len(figure.axes) for *_, figure in pictures] == [
+        4 + 1,
+        12 + 1,
+        6 + 1,
+    ]  # and a colour bar
     assert "At most 6 tasks" in pictures[1][1]
 
 

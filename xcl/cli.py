@@ -179,7 +179,13 @@ def make_parser(with_settings: bool = False) -> Parser:
     add = vision.add_argument
     _add_image_reading(vision)
     _add_output(vision)
-    add("--learner", choices=["vcl", "ewc", "replay", "finetune", "joint"])
+    about = "a pretrained backbone for photos, such as facebook/dinov2-small; it stays frozen"
+    add("--model", metavar="M", help=about)
+    about = "vcl by default; on a --model, a closed-form head"
+    add("--learner", choices=["vcl", "ewc", "replay", "finetune", "joint"], help=about)
+    about = "how maps are made: pda by default; on a --model, by a student"
+    add("--saliency", choices=["pda", "gradcam", "student", "none"], help=about)
+    add("--masking", choices=["residual", "gate"], help="how the attention's mask is applied")
     add("--attention", choices=["saliency", "circles", "flat", "shuffled", "none"])
     add("--coreset", type=int, metavar="N", help="images kept of each task; 200 by default")
     add("--epochs", type=int, metavar="N")
@@ -217,6 +223,8 @@ def make_parser(with_settings: bool = False) -> Parser:
         "--json", dest="as_json", action="store_true", help="one JSON object a line"
     )
 
+    about = "map the images by another method than the run's"
+    explain.add_argument("--saliency", choices=["pda", "gradcam"], help=about)
     explain.add_argument("--task", help="the images' task: its name, or its number from 0")
     explain.add_argument(
         "--out", type=Path, metavar="DIR", help="where pictures go; here by default"

@@ -36,6 +36,10 @@ from ..show.report import summary, write_report
 from ..text.data import load_stream, read_texts
 from ..text.explanation import to_terminal
 from ..text.settings import PAIR_MODEL
+from ..vision.data import benchmark_of
+from ..vision.icl import resumed
+from ..vision.photos import shape_in_header
+from ..vision.sources import SMALL, image_files
 
 # %% ../../nbs/api/07_commands.ipynb #d05e57b8
 def say(message: str) -> None:
@@ -94,17 +98,21 @@ def learn_text(
     _learn(xcl.text.LLE(model, seed=reading.get("seed", 0), **options), stream, out, keep_all)
 
 
+def _holds_photos(source: str) -> bool:
+    files = [] if benchmark_of(source) else image_files(Path(source).expanduser())[:10]
+    return any(shape and max(shape) > SMALL for shape in map(shape_in_header, files))
+
+
 def learn_vision(source: str, out: Path, keep_all: bool = False, **options: Any) -> None:
     "`xcl learn vision`. `options` are those of `load_stream` and of `configure`."
     _check_free(out, "icl")
     reading = _taken_by(xcl.vision.load_stream, options)
     icl = xcl.vision.configure(source, seed=reading.get("seed", 0), **options)
-    stream = xcl.vision.load_stream(source, **reading)
-    if "attention" not in options and icl.attention:
-        notice(
-            "Tasks after the first are seen through the paper's attention mask, which lowered "
-            "accuracy in xcl's benchmarks; start a run with --attention none to learn without it."
-        )
+    if "model" in options:
+        reading.setdefault("scenario", "class")
+    elif "size" in reading and _holds_photos(source):  # without a size, `ICL` says so
+        notice("A pretrained backbone learns photos far better: try --model facebook/dinov2-small.")
+    stream = resumed(xcl.vision.load_stream(source, **reading), out)
     _learn(icl, stream, out, keep_all)
 
 
@@ -176,6 +184,7 @@ def explain(run: Path, device: str | None = None, **options: Any) -> None:
     "`xcl explain`."
     _check_has_student(run)
     kind = "images" if Run(run).kind == "icl" else "texts"
+    own = _taken_by(lambda saliency: None, options) if kind == "images" else {}
     show: Callable[..., None] = _explain_images if kind == "images" else _explain_texts
     if spare := [f"--{name}" for name in options if name not in signature(show).parameters]:
         raise InputError(
@@ -186,7 +195,7 @@ def explain(run: Path, device: str | None = None, **options: Any) -> None:
     columns = Run(run).info.get("source", {}).get("text")
     if "file" in options and isinstance(columns, list):  # a pair's columns, as they were learned
         options.setdefault("text", columns)
-    show(load(run, device), **options)
+    show(load(run, device, **own), **options)
 
 
 def _texts_for(student: Any, typed: Sequence[str], read: list[Any]) -> list[Any]:
@@ -244,7 +253,7 @@ def _one_by_one(icl: Any, files: list[str], task: Any, label: Any) -> Iterator[A
 
 
 def _draw(saliency: Any, picture: Path) -> None:
-    figure = Figure((2.4, 2.1 * len(saliency.rows)), layout="constrained")
+    figure = Figure((3.6, 2.7 * len(saliency.rows)), layout="constrained")
     saliency.plot(figure.subplots(len(saliency.rows), squeeze=False))
     picture.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(picture)

@@ -101,7 +101,7 @@ class ImageExplorer(Explorer):
     def stored(self, step: int) -> str | None:
         task, row = self.choice.value
         found = [probe for probe in self.steps[step - 1].probes["tasks"] if probe["task"] == task]
-        return self._picture(found[0]["maps"][row]) if found else None
+        return self._picture(found[0]["maps"][row]) if found and "maps" in found[0] else None
 
     def _picture(self, evidence: Any) -> str:
         task, row = self.choice.value

@@ -159,6 +159,8 @@ def hold_out(
 # %% ../../nbs/core/02_tasks.ipynb #bafa1b9b
 def first_copies(inputs: Any) -> NDArray[np.int64]:
     "For each text, the position of its first copy. An image stands for itself."
+    if getattr(inputs, "ndim", 1) > 1:  # going through photos would read them
+        return np.arange(len(inputs))
     first: dict[Any, int] = {}
     keys = (
         " ".join(str(x).casefold().split()) if isinstance(x, str | Pair) else i

@@ -111,6 +111,7 @@ def build(scale: Scale, stream: str, method: str, seed: int, device: Device) -> 
         "summary_images": scale.summary_images if attention in ("saliency", "shuffled") else 1,
         "probe_images": scale.probe_images if probed else 1,
         "tracked_tasks": 5 if probed else 1,
+        "masking": "gate",
     }
     return ICL(replace(learner, hidden=hidden, **changes), attention, seed=seed, **settings)
 

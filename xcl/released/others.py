@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MOVED']
 
-# %% ../../nbs/released/04_others.ipynb #2dd6c0c4
+# %% ../../nbs/released/04_others.ipynb #16ddcac8
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..core.scores import Score
 from ..core.storage import reporting_damage
 from ..core.tasks import Split, Task
 from ..experiments import bench_quality, bench_tables, vision_speed
-from ..vision import heads, learners, models, pda, sources
+from ..vision import heads, learners, models, pda, photos, sources
 from ..vision.icl import ICL, find_task, icl_arguments
 from ..vision.icl_explaining import balanced
 from ..vision.icl_learning import LEARNERS, Learned
@@ -60,7 +60,7 @@ def _explain_pixels(explainer: ViewExplainer, pixels: NDArray[Any], labels: Any)
 def _settings_of(icl: ICL) -> dict[str, Any]:
     return Loop.describe(icl)
 
-# %% ../../nbs/released/04_others.ipynb #d653f8ff
+# %% ../../nbs/released/04_others.ipynb #290a219e
 MOVED: dict[str, dict[str, Any]] = {
     "xcl.core.driver": {"Stepper": Loop},
     "xcl.core.storage": {"reading": reporting_damage},
@@ -71,7 +71,9 @@ MOVED: dict[str, dict[str, Any]] = {
     "xcl.vision.sources": {
         "Parts": sources.NamedSplits,
         "PARTS": sources.SPLIT_FOLDERS,
-        "Picture": sources.PictureSource,
+        "Picture": photos.PictureSource,
+        "Size": photos.Size,
+        "MAX_BYTES": photos.MAX_BYTES,
     },
     "xcl.vision.icl": {
         "LEARNERS": LEARNERS,

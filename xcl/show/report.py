@@ -30,16 +30,35 @@ def last_step_in_words(history: pd.DataFrame) -> list[str]:
     newest = accuracy.iloc[-1]
     overall = f", and {accuracy.value.mean():.1%} over all {len(accuracy)} tasks"
     words = [f"Accuracy is {newest.value:.1%} on “{newest.task}”{overall * (len(accuracy) > 1)}."]
-    fallen = lost[lost.value > 2 * lost.stderr].sort_values("value", ascending=False)
-    if len(fallen):
-        falls = [f"“{r.task}” by {100 * r.value:.1f} points" for r in fallen.itertuples()]
-        worst = ", ".join(falls[:3])
-        words.append(
-            f"Earlier tasks clearly below their best: {len(fallen)} of {len(lost)}, led by {worst}."
+    if len(lost):
+        words.append(_falls_in_words(history))
+    below = lost[lost.value > 2 * lost.stderr].sort_values("value", ascending=False)
+    if len(below):
+        falls = ", ".join(
+            f"“{r.task}” by {100 * r.value:.1f} points" for r in below[:3].itertuples()
         )
-    elif len(lost):
-        words.append("No earlier task is clearly below its best accuracy.")
+        words.append(
+            f"Over the whole run, {len(below)} of {len(lost)} earlier tasks are clearly below "
+            f"their best, led by {falls}."
+        )
     return words
+
+
+def _falls_in_words(history: pd.DataFrame) -> str:
+    "The tasks that fell at the last step itself."
+    rows, last = history[history.metric == "accuracy"], history.step.max()
+    before, now = (rows[rows.step == step].set_index("task") for step in (last - 1, last))
+    both = before.add_suffix("_before").join(now, how="inner")
+    both["fall"] = both.value_before - both.value
+    # The same examples are tested twice, so the larger of the two errors is taken, not their sum.
+    clear = both[both.fall > 2 * both[["stderr", "stderr_before"]].max(axis=1)]
+    falls = [
+        f"“{r.Index}” from {r.value_before:.1%} to {r.value:.1%}"
+        for r in clear.nlargest(3, "fall").itertuples()
+    ]
+    if not falls:
+        return "No earlier task clearly fell at this step."
+    return f"At this step {len(clear)} of {len(both)} earlier tasks fell: {', '.join(falls)}."
 
 # %% ../../nbs/show/05_report.ipynb #ee8487f9
 _CAPTIONS = {
@@ -48,6 +67,8 @@ _CAPTIONS = {
     "stability": "How far similar texts share their important words. Higher is better.",
     "fsm": "FSM: few salient pixels, close together, that suffice. Lower is better.",
     "ssr": "SSR: a small box around the salient pixels that suffices. Lower is better.",
+    "deletion": "Log-odds lost when a map's top quarter is painted out. Higher is better.",
+    "insertion": "Log-odds that the top quarter alone brings back. Higher is better.",
     "drift_correlation": "Correlation of a map with the one made right after its task.",
     "drift_iou": "Overlap of their salient pixels.",
     "drift_fsm": "Change in FSM since then.",

@@ -1,3 +1,8 @@
+from .captum import Captum as Captum
+from .classifier import ImageClassifier as ImageClassifier
+from .deletion import faithfulness as faithfulness
+from .frozen import Frozen as Frozen
+from .gradcam import GradCAM as GradCAM
 from .data import ImageTask as ImageTask
 from .data import load_stream as load_stream
 from .drift_maps import drift as drift

@@ -15,7 +15,8 @@ from .metrics import Floats, salient
 
 # %% ../../nbs/vision/16_drift_maps.ipynb #242950a4
 def drift(then: Any, now: Any) -> dict[str, Floats]:
-    "For each pair of maps, their correlation and the IoU of their salient pixels."
+    "For each pair of maps, as arrays or `Saliency`: the correlation, and the salient pixels' IoU."
+    then, now = (getattr(maps, "maps", maps) for maps in (then, now))
     before, after = salient(then), salient(now)
     if before.shape != after.shape:
         raise InputError(f"The maps have shapes {before.shape} and {after.shape}; give equal ones.")
@@ -39,13 +40,18 @@ def drift_map(then: Any, now: Any) -> Floats:
     return np.asarray(abs(after - before).mean(axis=0))
 
 
-def plot_drift_map(change: Floats, ax: Any = None) -> Any:
+def plot_drift_map(
+    change: Floats,  # from `drift_map`
+    ax: Any = None,
+    scale: float | None = None,  # the darkest colour; give maps that you compare the same
+) -> Any:
     "The darker, the more the evidence changed."
     if ax is None:
         from matplotlib import pyplot  # only here: it picks a backend
 
         ax = pyplot.subplots(figsize=(3.4, 2.7), layout="constrained")[1]
-    picture = ax.imshow(change, cmap="Oranges", vmin=0)
+    # Maps are scaled to a mean of 1, so a smaller change is drawn pale, as the trifle that it is.
+    picture = ax.imshow(change, cmap="Oranges", vmin=0, vmax=scale or max(2, change.max()))
     ax.figure.colorbar(picture, ax=ax, label="change in evidence")
     ax.set(xticks=[], yticks=[])
     return ax

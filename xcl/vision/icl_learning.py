@@ -9,6 +9,7 @@ __all__ = ['LEARNERS', 'Learned', 'describe_learner', 'is_own_code', 'described_
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,9 @@ from ..core.device import Device, out_of_memory
 from ..core.errors import InputError
 from ..core.stages import Learning
 from ..core.tasks import Split, Task
+from .backbones import compact
 from .ewc import EWC
+from .frozen import ClosedForm, Frozen
 from .icl_settings import ICLSettings
 from .learners import FineTune, GradientLearner, Joint, Learner
 from .mask import attention_map
@@ -51,17 +54,32 @@ LEARNERS: dict[str, Callable[..., Learner]] = {
 
 def describe_learner(learner: Learner) -> dict[str, Any]:
     "Its name and, for one of xcl's, its settings."
+    if isinstance(learner, Frozen):
+        backbone, head = learner.backbone, describe_learner(learner.learner)
+        return {"learner": "frozen", "model": backbone.name, "head": head}
     settings = learner.describe() if isinstance(learner, GradientLearner) else {}
     return {"learner": type(learner).__name__.lower(), **settings}
 
 
 def is_own_code(learner: Learner) -> bool:
     "Whether the learner, or the model in it, is the user's."
+    if type(learner) is Frozen:
+        ours = type(learner.learner) is ClosedForm or not is_own_code(learner.learner)
+        return not (ours and learner.backbone.name)
     return type(learner) not in LEARNERS.values() or bool(getattr(learner, "model", None))
 
 
-def described_learner(description: Mapping[str, Any], device: Device) -> Learner:
+def described_learner(
+    description: Mapping[str, Any], device: Device, state: Path | None = None
+) -> Learner:
     "The way back from `describe_learner`: an untrained learner with those settings."
+    if description["learner"] == "frozen":
+        head = description["head"]
+        learner = described_learner(head, device) if head["learner"] in LEARNERS else None
+        kept = state / "backbone" if state and (state / "backbone").is_dir() else None
+        frozen = Frozen(kept or description["model"], learner, device=device)
+        frozen.backbone.name = description["model"]
+        return frozen
     kind = LEARNERS[description["learner"]]
     names = inspect.signature(kind).parameters.keys() - {"model", "device"}
     return kind(**{name: description[name] for name in names}, device=device)
@@ -90,12 +108,26 @@ class MaskedLearning(Learning):
     settings: ICLSettings = field(default_factory=ICLSettings)
     catalogue: Catalogue = field(default_factory=Catalogue)
     tasks: list[Learned] = field(default_factory=list)
+    wants_evidence = True  # a task's mean map
 
     def learn(self, task: Task, step: int) -> Task:
-        head, (train, val, test) = self.catalogue.admit(task)
+        head, (train, val, test) = self.catalogue.admit(task, self.pixels)
         self.tasks.append(Learned(head, len(train), np.empty(0), self._next_attention()))
         _train(self.view(step), train)
         return Task(task.name, train, val, test, self.catalogue.heads[head])
+
+    def pixels(self, images: Any) -> NDArray[Any]:
+        "The user's images in the run's shape."
+        if isinstance(self.learner, Frozen):
+            framing = self.learner.backbone.framing
+            framing.settle((framed := framing(images)).shape[1:])
+            self.catalogue.shape = tuple(framed.shape[1:])
+            return compact(framed)
+        return self.catalogue.pixels(images)
+
+    def probabilities(self, number: int, inputs: Any) -> NDArray[np.float64]:
+        "For the user's images, or a stored test set, as seen from the task of that number."
+        return self.view(number).probabilities(self.pixels(inputs))
 
     def _next_attention(self) -> NDArray[np.float32] | None:
         if not (self.attention and self.tasks):
@@ -110,8 +142,10 @@ class MaskedLearning(Learning):
     def view(self, number: int) -> View:
         "The head and the gate that answer for the task of that number."
         task = self.tasks[number if self.catalogue.scenario == "task" else -1]
-        classes, radius = self.catalogue.heads[task.head], self.settings.radius
-        return View(self.learner, task.head, classes, task.attention, radius, self.device)
+        classes, how = self.catalogue.heads[task.head], self.settings
+        return View(
+            self.learner, task.head, classes, task.attention, how.radius, self.device, how.masking
+        )
 
     def describe(self) -> dict[str, Any]:
         return {**describe_learner(self.learner), "attention": self.attention}
@@ -123,5 +157,11 @@ class MaskedLearning(Learning):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.learner.load_state_dict(state["learner"])
         shape, heads = state["shape"] and tuple(state["shape"]), list(map(list, state["heads"]))
-        self.catalogue = Catalogue(state["scenario"], shape, heads)
+        self.catalogue = Catalogue(state["scenario"], shape, heads, state.get("unit", True))
         self.tasks = [Learned(**task) for task in state["tasks"]]
+        if isinstance(self.learner, Frozen) and shape:
+            self.learner.backbone.framing.settle(shape)
+
+    def write_models(self, folder: Path) -> None:
+        if isinstance(self.learner, Frozen) and self.learner.backbone.local:
+            self.learner.backbone.save(folder / "backbone")

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..core.errors import InputError, Settings, setting
 from .learners import check_number
-from .mask import RINGS
+from .mask import MASKINGS, RINGS
 
 # %% ../../nbs/vision/18_icl_settings.ipynb #62d30dcf
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class ICLSettings(Settings):
     summary_images: int = setting(50, "validation images behind a task's mean map")
     probe_images: int = setting(8, "test images of a task that are explained at each step")
     tracked_tasks: int = setting(5, "tasks whose probes are explained: the earliest and newest")
+    masking: str = setting("residual", "how a mask is applied", list(MASKINGS), formerly="gate")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -7,7 +7,7 @@ __all__ = ['Model', 'full_precision', 'fetched', 'ImageModel', 'read_for', 'choo
 
 # %% ../../nbs/vision/11_models.ipynb #1e8e250f
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from copy import deepcopy
 from typing import Any
 
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from ..core.device import Device, device_for_doubles, halving, in_mode, pick_device, unrounded
 from ..core.errors import InputError, check_choice, check_count, first_line, listing, notice
-from .heads import are_probabilities
+from .heads import are_probabilities, notice_batch_dependence, scores_of
 from .images import as_images, batch_numbers, batch_rows
 
 # %% ../../nbs/vision/11_models.ipynb #61dd4c91
@@ -32,14 +32,29 @@ def full_precision(model: Model, device: torch.device) -> Iterator[None]:
         yield
 
 # %% ../../nbs/vision/11_models.ipynb #79ad0712
-def _kind_of(scores: Tensor, output: str) -> str:
-    "Whether `scores` are 'logits' or 'probabilities', given what the user said."
+def _bounded(scores: Tensor) -> bool:
+    return bool(((scores >= 0) & (scores <= 1)).all())
+
+
+def _ends_in_sigmoids(box: "ImageModel", scores: Tensor) -> bool:
+    wild = [100 * (box.reference[:1] - 0.5), *(box.reference[:1] + shift for shift in (-100, 100))]
+    with suppress(RuntimeError, ValueError, AssertionError), full_precision(box.model, box.device):
+        scores = torch.cat([scores, box.in_batches(box.scores, torch.cat(wild)).nan_to_num()])
+    return _bounded(scores) and bool((scores != scores[0]).any())
+
+
+def _kind_of(box: "ImageModel", scores: Tensor, output: str) -> str:
+    "Whether `scores` are 'logits', 'probabilities' or 'sigmoids', given what the user said."
     if scores.shape[1] == 1:
         notice("The model returns one column, which is read as the second class's score.")
         scores = torch.cat([1 - scores, scores], dim=1)
-    if output == "probabilities" and not are_probabilities(scores):
+    if output == "logits" or are_probabilities(scores):
+        return "logits" if output == "logits" else "probabilities"
+    if _bounded(scores) and (output == "probabilities" or _ends_in_sigmoids(box, scores)):
+        return "sigmoids"
+    if output == "probabilities":
         raise InputError("The model's outputs are no probabilities; use output='logits'.")
-    return "probabilities" if output != "logits" and are_probabilities(scores) else "logits"
+    return "logits"
 
 
 def _probabilities(scores: Tensor, output: str) -> Tensor:
@@ -89,32 +104,26 @@ class ImageModel:
         check_count("batch_size", self.batch_size)
         try:
             with full_precision(self.model, self.device):
-                scores = self._in_batches(self.scores, self.reference[:8])
+                scores = self.in_batches(self.scores, self.reference[:8])
         except RuntimeError as error:
             raise InputError(
                 f"The model fails on images of shape {self.shape} ({first_line(error)}); "
                 "give reference images like those it was trained on, and a function's device=."
             ) from error
-        self.classes, self.output = max(2, scores.shape[1]), _kind_of(scores, output)
+        notice_batch_dependence(self.model)
+        self.classes, self.output = max(2, scores.shape[1]), _kind_of(self, scores, output)
 
     def scores(self, images: Tensor) -> Tensor:
         "The model's own output for one batch."
-        output = self.model(images.to(self.device, self.dtype))
-        scores = torch.as_tensor(getattr(output, "logits", output)).to(self.doubles).double()
-        if scores.ndim not in (1, 2) or len(scores) != len(images):
-            raise InputError(
-                f"The model returned shape {tuple(scores.shape)} for {len(images)} images; "
-                "make it return N×classes."
-            )
-        return scores.reshape(len(images), -1)
+        return scores_of(self.model, images.to(self.device, self.dtype)).to(self.doubles).double()
 
     def __call__(self, rows: Tensor, scores: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         "N×classes probabilities of images, or of other `rows` that `scores` takes."
         if not len(rows):
             return torch.empty(0, self.classes, dtype=torch.float64, device=self.doubles)
-        return _probabilities(self._in_batches(scores or self.scores, rows), self.output)
+        return _probabilities(self.in_batches(scores or self.scores, rows), self.output)
 
-    def _in_batches(self, work: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+    def in_batches(self, work: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
         done = []
         while len(rows):
             batch, rows = rows[: self.batch_size], rows[self.batch_size :]

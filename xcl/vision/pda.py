@@ -156,11 +156,12 @@ class PDA:
             probabilities = fetched(box(images))
             labels = choose(probabilities, labels)
             sure = probabilities.gather(1, labels[:, None])
+            rivals = 2 if box.output == "sigmoids" else box.classes  # a label and its absence
             step = max(1, box.batch_size // self.samples)
             for start in progress(range(0, len(images), step), "Explaining"):
                 rows = slice(start, start + step)
                 group, classes = images[rows].to(box.device), labels[rows].to(box.doubles)
                 without = marginalised(box, self.windows, group, classes, self.samples, self.layer)
-                evidence = weight_of_evidence(sure[rows], without, self.train_size, box.classes)
+                evidence = weight_of_evidence(sure[rows], without, self.train_size, rivals)
                 maps[rows] = self.windows.per_pixel(evidence)
         return Saliency(images.numpy(), maps.numpy(), labels.numpy(), sure[:, 0].numpy())

@@ -11,8 +11,11 @@ from typing import Any
 from ..core.device import Device
 from ..core.errors import InputError, check_choice
 from .data import benchmark_of
+from .frozen import Frozen
 from .icl import ICL
 from .icl_learning import LEARNERS
+from .icl_settings import ICLSettings
+from .learners import Learner
 
 # %% ../../nbs/vision/23_presets.ipynb #39054500
 PRESETS: dict[str | None, dict[str, dict[str, Any]]] = {
@@ -44,30 +47,49 @@ PRESETS: dict[str | None, dict[str, dict[str, Any]]] = {
     "sample": {"all": {"hidden": (100, 100), "epochs": 30}, "icl": {"summary_images": 30}},
 }
 
+# %% ../../nbs/vision/23_presets.ipynb #a2ec2745
+def _learner(
+    name: str, preset: dict[str, Any], coreset: int | None, epochs: int | None, device: Device
+) -> Learner:
+    check_choice("learner", name, LEARNERS)
+    settings = preset.get("all", {}) | preset.get(name, {})
+    if name in ("vcl", "replay"):
+        settings["coreset"] = 200 if coreset is None else coreset
+    elif coreset:
+        raise InputError(f"{name} keeps no coreset; leave that out, or choose vcl or replay.")
+    if name == "vcl" and coreset == 0:
+        settings |= preset.get("no coreset", {})
+    if epochs is not None:
+        settings["epochs"] = epochs
+    return LEARNERS[name](**settings, device=device)
+
 # %% ../../nbs/vision/23_presets.ipynb #a4043544
 def configure(
     source: Any,  # as given to `load_stream`
     *,
-    learner: str = "vcl",  # a key of `LEARNERS`
-    attention: str | None = "saliency",  # "none" is None
+    learner: str | None = None,  # a key of `LEARNERS`; by default vcl, or on a `model` its head
+    attention: str | None = "auto",  # "none" is None
     coreset: int | None = None,  # by default 200 images a task, for vcl and replay
     epochs: int | None = None,  # by default the benchmark's, or else the learner's
     seed: int = 0,
     device: Device = None,
+    model: str | None = None,  # a pretrained backbone, which stays frozen
+    saliency: str | None = None,  # as for `ICL`
+    masking: str = ICLSettings.masking,  # how the mask is applied
 ) -> ICL:
     "An `ICL` with the settings that suit `source`."
-    check_choice("learner", learner, LEARNERS)
     name = benchmark_of(source)
-    preset = PRESETS.get(source if name and source in PRESETS else name, {})
-    settings = preset.get("all", {}) | preset.get(learner, {})
-    if learner in ("vcl", "replay"):
-        settings["coreset"] = 200 if coreset is None else coreset
-    elif coreset:
-        raise InputError(f"{learner} keeps no coreset; leave that out, or choose vcl or replay.")
-    if learner == "vcl" and coreset == 0:
-        settings |= preset.get("no coreset", {})
-    if epochs is not None:
-        settings["epochs"] = epochs
-    chosen = LEARNERS[learner](**settings, device=device)
-    attention = None if attention == "none" else attention
-    return ICL(chosen, attention, seed=seed, **preset.get("icl", {}))
+    preset = {} if model else PRESETS.get(source if name and source in PRESETS else name, {})
+    chosen = None
+    if learner or not model:
+        chosen = _learner(learner or "vcl", preset, coreset, epochs, device)
+    elif coreset or epochs:
+        raise InputError("The closed-form head has no coreset and no epochs; name a learner too.")
+    return ICL(
+        Frozen(model, chosen, device=device) if model else chosen,
+        None if attention == "none" else attention,
+        saliency,
+        seed,
+        masking=masking,
+        **preset.get("icl", {}),
+    )

@@ -1,0 +1,253 @@
+"""Photos on a frozen backbone, from files to maps, with tiny random networks."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+import timm
+import torch
+import transformers
+from captum import attr
+from PIL import Image
+from torch import nn
+
+import xcl
+from xcl import InputError, Notice
+from xcl.cli import main
+from xcl.vision import ICL, VCL, Frozen, GradCAM, ImageClassifier, Replay, load_stream, photos
+from xcl.vision.backbones import Backbone
+
+COLOURS = ["blue", "green", "red", "yellow"]
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+def write_photos(folder, colours=COLOURS, count=12):
+    "Grey noise of many sizes, with a square of the class's colour near the middle."
+    for colour in colours:
+        (folder / colour).mkdir(parents=True)
+        rng = np.random.default_rng(list(colour.encode()))
+        for number in range(count):
+            height, width = rng.integers(100, 140, 2)
+            photo = Image.fromarray(rng.integers(90, 150, (height, width, 3), dtype=np.uint8))
+            left, top = rng.integers(25, 45, 2).tolist()
+            photo.paste(colour, (left, top, left + 40, top + 40))
+            photo.save(folder / colour / f"{number}.jpg")
+    return folder
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_photos(tmp_path / "photos")
+
+
+def tiny_pretrained(folder, family, head=False):
+    if family == "vit":
+        sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+        config = transformers.ViTConfig(image_size=32, patch_size=8, num_hidden_layers=2, **sizes)
+    else:
+        sizes = {"embedding_size": 8, "hidden_sizes": [16], "depths": [1]}
+        config = transformers.ResNetConfig(layer_type="basic", **sizes)
+    config.id2label = dict(enumerate(COLOURS))
+    torch.manual_seed(0)
+    kind = transformers.AutoModelForImageClassification if head else transformers.AutoModel
+    kind.from_config(config).save_pretrained(folder)
+    transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    return folder
+
+
+def cnn(outputs=None):
+    torch.manual_seed(0)
+    body = [nn.Conv2d(3, 12, 4, 4), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    return nn.Sequential(*body, *([nn.Linear(12, outputs)] if outputs else []))
+
+
+def command(*words):
+    return main(list(map(str, words)))
+
+
+@pytest.mark.parametrize("family", ["vit", "resnet"])
+def test_the_commands_learn_explain_and_take_a_new_class(family, folder, tmp_path, capsys):
+    model, run = tiny_pretrained(tmp_path / "model", family), tmp_path / "run"
+    learn = ["learn", "vision", folder, "--model", model, "--out", run]
+    assert command(*learn) == 0
+    write_photos(folder, ["black"])  # it sorts first
+    assert command(*learn) == 0
+    shutil.rmtree(model)
+
+    icl = xcl.load(run)
+    assert [step.name for step in icl.steps] == ["blue / green", "red / yellow", "black"]
+    assert (icl.attention, icl.catalogue.scenario) == (None, "class")
+    assert icl.evaluate().query("metric == 'accuracy'").value.min() == 1
+    capsys.readouterr()
+    assert command("explain", run, folder / "blue/3.jpg", "--json") == 0
+    said = capsys.readouterr()
+    assert (json.loads(said.out)["label"], said.err) == ("blue", "")
+    assert command("explain", run, folder / "red/3.jpg", "--out", tmp_path / "maps") == 0
+
+
+def test_without_a_model_photos_get_a_notice_that_names_it(folder, tmp_path, capsys):
+    quick = ["--learner", "finetune", "--epochs", 1, "--saliency", "none"]
+    for number, size in enumerate([["--size", 8], []]):
+        assert (
+            command("learn", "vision", folder, "--out", tmp_path / f"{number}", *quick, *size) == 0
+        )
+        assert capsys.readouterr().err.count("--model") == 1
+    assert command("explain", tmp_path / "0", folder / "red/0.jpg") == 2
+    assert (
+        command("explain", tmp_path / "0", folder / "red/0.jpg", "--saliency", "pda", "--json") == 0
+    )
+
+
+def test_a_pretrained_model_is_fed_as_its_processor_would(folder, tmp_path):
+    saved, file = tiny_pretrained(tmp_path / "model", "vit", head=True), folder / "red/0.jpg"
+    model = transformers.AutoModelForImageClassification.from_pretrained(saved)
+    given = transformers.AutoImageProcessor.from_pretrained(saved)(
+        Image.open(file), return_tensors="pt"
+    )
+    pipeline = transformers.pipeline("image-classification", str(saved))
+    expected = model(**given).logits.detach()
+    for thing, picture in [
+        (saved, file),
+        (model, file),
+        (pipeline, file),
+        (model, given.pixel_values),
+    ]:
+        classifier = ImageClassifier.wrap(thing)
+        np.testing.assert_allclose(classifier.logits(picture), expected, atol=1e-4)
+        assert classifier.classes == COLOURS
+    tokens = model.vit(**given).last_hidden_state.detach()
+    np.testing.assert_allclose(Frozen(saved).features(file)[:, :16], tokens[:, 0], atol=1e-4)
+
+
+def test_a_timm_module_loses_its_classifier_and_keeps_its_preprocessing(folder):
+    model = timm.create_model("test_resnet", num_classes=3).eval()
+    config = timm.data.resolve_model_data_config(model)
+    picture = Image.new("RGB", (300, 200), "orange")
+    given = timm.data.create_transform(**config)(picture)[None]
+    expected = model.forward_features(given).mean((2, 3)).detach()
+    np.testing.assert_allclose(Frozen(model).features(picture), expected, atol=1e-4)
+
+
+def test_each_photo_passes_once_and_a_second_run_makes_no_pass(folder, tmp_path, monkeypatch):
+    model, passes, forward = tiny_pretrained(tmp_path / "model", "resnet"), [], Backbone.forward
+    monkeypatch.setattr(Backbone, "forward", lambda b, x: passes.append(len(x)) or forward(b, x))
+    stream = load_stream(folder)
+    for number, wanted in enumerate([sum(len(t.train) + len(t.test) for t in stream), 0]):
+        passes.clear()
+        ICL(Frozen(model), saliency="none").run(stream, tmp_path / str(number))
+        assert sum(passes) == wanted
+
+
+def test_a_limit_reads_only_what_it_keeps(folder, monkeypatch):
+    files, real = set(), photos.opened
+    monkeypatch.setattr(photos, "opened", lambda file: files.add(file) or real(file))
+    load_stream(folder, limit=10, size=8)
+    assert len(files) == 20
+    monkeypatch.setattr(photos, "decode", None)
+    assert len(load_stream(folder)) == 2  # and without a size, none is decoded
+
+
+def test_a_photo_that_is_cut_short_is_skipped(folder):
+    file = folder / "blue/0.jpg"
+    file.write_bytes(file.read_bytes()[:900])
+    task = load_stream({"train": [(f, f.parent.name) for f in folder.glob("[bg]*/*")]})[0]
+    task.train.inputs.sources[0] = file
+    for icl in (
+        ICL(Frozen(cnn(), size=16), saliency="none"),
+        ICL(Replay(cnn(2), steps=1), saliency="none"),
+    ):
+        with pytest.warns(Notice, match="unreadable image.*0.jpg"):
+            assert icl.learn(task).tasks[0].size < len(task.train)
+
+
+@pytest.mark.parametrize("attention", [None, "circles"])
+def test_vcl_sits_on_the_features_and_is_stored(attention, folder, tmp_path):
+    model = tiny_pretrained(tmp_path / "model", "resnet")
+    vcl = VCL((16,), coreset=8, epochs=40, lr=0.01, coreset_epochs=60)
+    icl = ICL(Frozen(model, vcl), attention, "gradcam").run(load_stream(folder), tmp_path / "run")
+    files = sorted(folder.glob("*/0.jpg"))
+    assert (icl.predict(files) == COLOURS).sum() >= (3 if attention else 4)
+    np.testing.assert_allclose(
+        xcl.load(tmp_path / "run").explain(files).maps, icl.explain(files).maps
+    )
+    with pytest.warns(Notice, match="differs from the stored one"):
+        xcl.load(tmp_path / "run", learner=Frozen(model, VCL((16,), coreset=3)))
+    with pytest.raises(InputError, match="backbone's weights differ"), pytest.warns(Notice):
+        xcl.load(tmp_path / "run", learner=Frozen(cnn(), VCL((16,))))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_normalised_data_set_is_learned(frozen, folder):
+    from torchvision import datasets, transforms
+
+    steps = transforms.Resize((16, 16)), transforms.ToTensor(), transforms.Normalize(0.5, 0.2)
+    data = datasets.ImageFolder(folder, transforms.Compose(steps))
+    learner = Frozen(cnn()) if frozen else Replay(cnn(2), coreset=10, steps=100, lr=0.03)
+    icl = ICL(learner, saliency="gradcam")
+    for task in load_stream(data, "class"):
+        icl.learn(task)
+    assert icl.explain([data[row][0] for row in (0, 12, 24, 36)]).labels.tolist() == COLOURS
+
+
+CAPTUM = [
+    attr.Saliency,
+    attr.GradientShap,
+    attr.DeepLift,
+    attr.GuidedGradCam,
+    attr.FeatureAblation,
+    partial(attr.IntegratedGradients, multiply_by_inputs=False),
+    lambda model: attr.NoiseTunnel(attr.InputXGradient(model)),
+]
+
+
+@pytest.mark.filterwarnings("ignore:Setting")
+@pytest.mark.parametrize("saliency", CAPTUM)
+def test_a_method_of_captum_is_taken_as_it_is(saliency, folder):
+    icl = ICL(Frozen(cnn(), size=16), saliency=saliency, probe_images=1).learn(
+        load_stream(folder)[0]
+    )
+    found = icl.explain(folder / "green/0.jpg")
+    assert found.labels.tolist() == ["green"] and found.maps.shape == (1, 16, 16)
+    assert found.maps.std() > 0
+
+
+def test_gradcam_equals_captums():
+    model, images = cnn(2), torch.rand(3, 3, 16, 16)
+    theirs = attr.LayerGradCam(lambda x: model(x).diff(), model[1]).attribute(images, target=0)
+    theirs = nn.functional.interpolate(theirs, 16, mode="bilinear")[:, 0].detach()
+    np.testing.assert_allclose(GradCAM(model).explain(images, 1).maps, theirs, atol=1e-6)
+
+
+def test_a_frozen_run_is_a_model_for_any_method(folder):
+    icl, file = ICL(Frozen(cnn(), size=16), saliency="gradcam"), folder / "green/0.jpg"
+    icl.learn(load_stream(folder)[0])
+    np.testing.assert_allclose(GradCAM(icl).explain(file).maps, icl.explain(file).maps, atol=1e-6)
+
+
+def test_a_method_is_built_once_for_each_state_of_the_learner(folder):
+    built, stream = [], load_stream(folder)
+    icl = ICL(Frozen(cnn(), size=16), saliency=lambda *given: built.append(1) or GradCAM(*given))
+    icl.learn(stream[0])
+    for _ in range(3):
+        icl.explain(folder / "red/0.jpg")
+    assert len(built) == 1
+    assert icl.learn(stream[1]).explain(folder / "red/0.jpg").labels.tolist() == ["red"]
+
+
+@pytest.mark.parametrize("saliency", ["pda", "gradcam", attr.GradientShap])
+def test_four_threads_explain_as_one_does(saliency, folder):
+    learner = Replay(nn.Sequential(cnn(), nn.Dropout(), nn.Linear(12, 2)), steps=5, coreset=4)
+    learner = VCL((8,), epochs=2) if saliency == "pda" else learner
+    icl = ICL(learner, None, saliency, summary_images=2).learn(load_stream(folder, size=12)[0])
+    files, state = sorted(folder.glob("blue/*")), torch.get_rng_state()
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda file: icl.explain(file).maps, files))
+    np.testing.assert_array_equal(together, [icl.explain(file).maps for file in files])
+    assert torch.equal(state, torch.get_rng_state())
