@@ -1,12 +1,11 @@
 """Explainable continual learning."""
 
-import lazy_loader
-
+from .core.help import attach as _attach
 from .released import finder as _finder
 
 __version__ = "0.1.0"
 
 # The public names are listed in __init__.pyi, and load on first use.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = _attach(__name__, __file__)
 
 _finder.install()

@@ -1,6 +1,6 @@
 """The audit, for any kind of input."""
 
-import lazy_loader
+from ..core.help import attach as _attach
 
 # The public names are listed in __init__.pyi, and load on first use.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = _attach(__name__, __file__)
