@@ -197,7 +197,8 @@ def contents_cell():
         pages.setdefault(page, []).append(f"| [`{title}`]({page.name}#{name}) | {about} |")
     fronts = {page: source(read(page)["cells"][0]) for page in pages}
     for page in sorted(pages, key=lambda page: int(re.search(r"order: (\d+)", fronts[page])[1])):
-        parts += ["#" + fronts[page].splitlines()[0], "\n".join(["| | |", "|--|---|", *pages[page]])]
+        table = "\n".join(["| | |", "|--|---|", *pages[page]])
+        parts += ["#" + fronts[page].splitlines()[0], table]
     return "\n\n".join(parts)
 
 

@@ -73,7 +73,10 @@ def _default_inputs(explainer: Any) -> list[Any]:
     return _TEXTS
 
 
-def check_explainer(explainer: Any, inputs: Any = None) -> None:
+def check_explainer(
+    explainer: Any,  # anything with `explain`
+    inputs: Any = None,  # a few that it takes; by default some awkward texts
+) -> None:
     "Check an explainer of texts or pairs, or a saliency method if `inputs` are N×C×H×W images."
     if not hasattr(explainer, "explain"):
         raise InputError(
@@ -126,7 +129,9 @@ def _fresh(learner: Any) -> Any:
     return learner() if makes_one else deepcopy(learner)
 
 # %% ../../nbs/api/02_checks.ipynb #149c154f
-def check_learner(learner: Learner | Callable[[], Learner]) -> None:
+def check_learner(
+    learner: Learner | Callable[[], Learner],  # it is copied, and not trained itself
+) -> None:
     "Check an untrained learner, or a function that makes one. It must accept 1×8×8 images."
     first, second = _fresh(learner), _fresh(learner)
     _require(isinstance(first, Learner), "there are learn, logits, state_dict and load_state_dict")

@@ -113,7 +113,10 @@ class ImageExplorer(Explorer):
         return f'<img src="{photo(figure).address}" alt="An image and its evidence">'
 
 # %% ../../nbs/api/05_explorer.ipynb #256bfffe
-def explore(path: str | Path, **own_code: Any) -> Any:
+def explore(
+    path: str | Path,  # a run folder
+    **own_code: Any,  # what the run could not store, such as classifier=
+) -> Any:  # an ipywidgets widget, to show in a notebook
     "A widget for the run at `path`. `own_code` is as for `xcl.load`."
     run = Run(path)
     if not run.step_folders:

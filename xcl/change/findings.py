@@ -22,11 +22,11 @@ from ..core.draw import for_terminal
 class Example:
     "An input that shows a finding."
 
-    input: Any
+    input: Any  # a text or a picture
     label: Any  # its true class; None if there are no labels
     before: Any  # the old model's answer
-    after: Any
-    note: str = ""
+    after: Any  # the new model's
+    note: str = ""  # such as that the audit altered it
 
 
 def _no_rows() -> Rows:
@@ -40,11 +40,11 @@ class Finding:
     kind: str  # "class", "group", "word" or "region"
     subject: Any  # which one
     label: Any  # the class that fell, or that a word or region pulls towards
-    harmed: int
-    sentence: str
+    harmed: int  # how many of the watched inputs it cost
+    sentence: str  # the finding, in plain words
     evidence: list[str] = field(default_factory=list)  # further sentences
-    advice: str = ""
-    examples: list[Example] = field(default_factory=list)
+    advice: str = ""  # what to do
+    examples: list[Example] = field(default_factory=list)  # a few inputs that show it
     # What follows serves `mend`, and is not stored.
     lost: Rows = field(default_factory=_no_rows)  # the watched inputs that it cost
     rows: Rows = field(default_factory=_no_rows)  # the training rows that may have brought it
@@ -80,7 +80,7 @@ def fall_in_words(answers: Answers, members: Any) -> str:
 class Verdict:
     "Whether the new model is worse than the old, where, and why."
 
-    passed: bool | None
+    passed: bool | None  # None if the inputs are too few to tell
     headline: str  # the verdict and the worst finding
     found: list[Finding]  # worst first
     classes: pd.DataFrame  # label, n, before, after, went_to, flagged
@@ -94,6 +94,7 @@ class Verdict:
 
     @property
     def status(self) -> str:
+        "'passed', 'failed' or 'too few inputs'."
         return {True: "passed", False: "failed", None: "too few inputs"}[self.passed]
 
     @property
@@ -117,7 +118,11 @@ class Verdict:
         return said | {"findings": findings, "classes": classes} | rest
 
     @classmethod
-    def from_dict(cls, plain: Mapping[str, Any]) -> Self:
+    def from_dict(
+        cls,
+        plain: Mapping[str, Any],  # its dict
+    ) -> Self:
+        "The verdict that `to_dict` gave, or audit.json holds."
         found = [
             Finding(**one | {"examples": [Example(**e) for e in one["examples"]]})
             for one in plain["findings"]

@@ -25,17 +25,34 @@ class Causes(Protocol):
     "The causes that one kind of input can hold."
 
     def find(
-        self, answers: Answers, train: Training | None, limits: Thresholds, fallen: list[Finding]
+        self,
+        answers: Answers,  # both models', on the watched inputs
+        train: Training | None,  # the new model's training rows, if they were given
+        limits: Thresholds,  # what counts as harm
+        fallen: list[Finding],  # the findings so far
     ) -> list[Finding]:
         "The causes of harm, proved on the models. `fallen` are the classes and groups that fell."
 
-    def holders(self, cause: Any, inputs: list[Any]) -> Rows:
+    def holders(
+        self,
+        cause: Any,  # such as a word
+        inputs: list[Any],
+    ) -> Rows:
         "The inputs that hold `cause`, which is a finding's subject."
 
-    def insert(self, cause: Any, input: Any, rng: np.random.Generator) -> Any:
+    def insert(
+        self,
+        cause: Any,  # such as a word
+        input: Any,
+        rng: np.random.Generator,
+    ) -> Any:  # an input
         "A copy of `input` that holds it."
 
-    def delete(self, cause: Any, input: Any) -> Any:
+    def delete(
+        self,
+        cause: Any,  # such as a word
+        input: Any,
+    ) -> Any:  # an input
         "A copy that does not."
 
 # %% ../../nbs/change/07_judge.ipynb #7d47e3df

@@ -78,7 +78,13 @@ class Mended(tuple[list[Any], list[Any]]):
     labels = property(lambda self: self[1])
 
     @classmethod
-    def of(cls, given: Any, inputs: list[Any], labels: list[Any], log: dict[int, Any]) -> Self:
+    def of(
+        cls,
+        given: Any,  # the training rows as they were
+        inputs: list[Any],
+        labels: list[Any],  # after mending, like `inputs`
+        log: dict[int, Any],  # by row
+    ) -> Self:
         "`log` lists (action, why) for each changed row."
         dropped = {row for row, done in log.items() if done[0][0] == "dropped"}
         kept = [row for row in range(len(inputs)) if row not in dropped]

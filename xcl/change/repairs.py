@@ -70,7 +70,13 @@ class Repair:
     audit: Verdict | None = None  # of the repaired model against the old one, if there is one
 
     @classmethod
-    def of(cls, effects: pd.DataFrame, answers: Answers, *rest: Any) -> "Repair":
+    def of(
+        cls,
+        effects: pd.DataFrame,  # as the field
+        answers: Answers,  # of the damaged and the repaired model
+        *rest: Any,  # the other fields
+    ) -> "Repair":
+        "A repair, with its cost judged from both versions' answers."
         return cls(effects, judge(answers, Thresholds()), *rest)
 
     @property
@@ -79,6 +85,7 @@ class Repair:
         return bool(self.effects.helped.any()) and self.cost.passed is not False
 
     def in_words(self) -> list[str]:
+        "All of it, as sentences."
         if self.changes.empty:
             return ["There was nothing to mend in the training rows, so the model is as it was."]
         said = ["The repair helped." if self.helped else "The repair did not help."]

@@ -133,7 +133,8 @@ def paired_tests(differences: Iterable[ArrayLike], alpha: float = 0.05) -> pd.Da
 
 
 def significance(
-    scores: Mapping[str, ArrayLike] | pd.DataFrame, alpha: float = 0.05
+    scores: Mapping[str, ArrayLike] | pd.DataFrame,  # for each method, on the same examples
+    alpha: float = 0.05,  # the chance of any false finding, over all pairs
 ) -> pd.DataFrame:
     "Paired t-tests between all methods. `scores` has a column of per-example values for each."
     columns = {name: np.asarray(values, dtype=float) for name, values in scores.items()}

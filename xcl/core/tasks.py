@@ -42,8 +42,8 @@ def rng_for(*parts: Any) -> np.random.Generator:
 class Pair(NamedTuple):
     "Two texts that are one input, such as a question and a passage."
 
-    first: str
-    second: str
+    first: str  # such as the question
+    second: str  # such as the passage
 
     def __str__(self) -> str:
         return f"{self.first} | {self.second}"
@@ -75,22 +75,33 @@ class Split:
 
     @property
     def multi_label(self) -> bool:
+        "Whether an example may have several labels."
         return bool(self.labels.ndim == 2)
 
-    def named(self, classes: Sequence[Any]) -> list[Any]:
+    def named(
+        self,
+        classes: Sequence[Any],  # the names that the labels index
+    ) -> list[Any]:
         "Each example's class or, if it may have several, the list of them."
         if self.multi_label:
             return [list(compress(classes, row)) for row in self.labels]
         return [classes[i] for i in self.labels]
 
-    def take(self, rows: ArrayLike) -> "Split":
+    def take(
+        self,
+        rows: ArrayLike,  # positions, from 0
+    ) -> "Split":
         "The examples at positions `rows`."
         index = np.asarray(rows, dtype=np.int64)
         if getattr(self.inputs, "ndim", 1) > 1:
             return Split(self.inputs[index], self.labels[index])
         return Split([self.inputs[i] for i in index], self.labels[index])
 
-    def sample(self, count: int, rng: np.random.Generator) -> "Split":
+    def sample(
+        self,
+        count: int,  # the most to draw
+        rng: np.random.Generator,
+    ) -> "Split":
         "Up to `count` examples, drawn without replacement."
         return self.take(rng.permutation(len(self))[:count])
 
@@ -99,11 +110,11 @@ class Split:
 class Task:
     "One stage of a stream. Without `classes`, the labels are named '0', '1', ..."
 
-    name: str
-    train: Split
-    val: Split
-    test: Split
-    classes: Sequence[Any] = field(default=(), repr=False)
+    name: str  # a run knows a task by it
+    train: Split  # what is learned
+    val: Split  # chooses among epochs
+    test: Split  # measured at this step, and at every later one
+    classes: Sequence[Any] = field(default=(), repr=False)  # the names that the labels index
 
     def __post_init__(self) -> None:
         check_ordered("classes", self.classes)
@@ -121,6 +132,7 @@ class Task:
 
     @property
     def splits(self) -> tuple[Split, Split, Split]:
+        "Training, validation and test."
         return self.train, self.val, self.test
 
     def fingerprint(self) -> str:
@@ -182,11 +194,11 @@ def cut_off(split: Split, labels: Any, rng: np.random.Generator, share: float) -
 
 # %% ../../nbs/core/02_tasks.ipynb #00d25681
 def make_task(
-    name: str,
-    classes: Sequence[Any],
-    train: Split,
-    val: Split | None = None,
-    test: Split | None = None,
+    name: str,  # a run knows a task by it
+    classes: Sequence[Any],  # the names that the labels index
+    train: Split,  # the examples
+    val: Split | None = None,  # by default about a tenth of them
+    test: Split | None = None,  # likewise
     seed: int = 0,
 ) -> Task:
     "A task whose missing splits are cut from `train`."
@@ -224,7 +236,10 @@ class Stream(Sequence[Task]):
     "Tasks in learning order. `options` says how they were read; a run folder records it."
 
     def __init__(
-        self, tasks: Iterable[Task], classes: Sequence[Any], options: dict[str, Any] | None = None
+        self,
+        tasks: Iterable[Task],  # each with a name of its own
+        classes: Sequence[Any],  # the names of all their classes
+        options: dict[str, Any] | None = None,  # JSON values, such as the columns that were read
     ) -> None:
         self.tasks, self.classes, self.options = list(tasks), list(classes), options or {}
         check_count("tasks", len(self.tasks), 0, MAX_TASKS)

@@ -27,8 +27,8 @@ class Attribution:
         input: Any,
         names: list[str],  # of its parts
         spans: list[Any],
-        scores: Floats,
-        label: Any,
+        scores: Floats,  # what each part adds to the label's log-odds, or to the number
+        label: Any,  # the class that is explained
         probability: Any,  # None if the output is a number
         unread: int = 0,  # the last parts, beyond the model's window; they score 0
         others: dict[Any, tuple[Any, Floats]] | None = None,  # probability and scores, by class
@@ -56,7 +56,7 @@ class Attribution:
         return float(np.log(sure / (1 - sure)))
 
     @property
-    def prediction(self) -> Any:
+    def prediction(self) -> Any:  # it may differ from `label`, which was asked for
         "What the model said: its class, the list of its labels, or its number."
         if self.output == "number":
             return self.value
@@ -65,7 +65,10 @@ class Attribution:
             return [label for label, (probability, _) in ranked if probability > 0.5]
         return ranked[0][0]
 
-    def of(self, label: Any) -> Self:
+    def of(
+        self,
+        label: Any,  # one of `by_class`
+    ) -> Self:
         "The same input, explained for another class."
         kept, turned = self.by_class, copy(self)
         if (index := find_class(label, list(kept))) is None:
@@ -81,11 +84,17 @@ class Attribution:
         "Positions of the parts that the model read, highest score first."
         return highest(self.scores[: len(self.scores) - self.unread])
 
-    def top(self, count: int = 5) -> list[tuple[str, float]]:
+    def top(
+        self,
+        count: int = 5,  # how many
+    ) -> list[tuple[str, float]]:
         "The parts that speak most for the label, with their scores."
         return [(self.names[i], float(self.scores[i])) for i in self.ranking()[:count]]
 
-    def answer(self, digits: int = 1) -> str:
+    def answer(
+        self,
+        digits: int = 1,  # after the point of a percentage
+    ) -> str:
         "The label's probability, or the number, as it is shown."
         return f"{self.value:.3g}" if self.numbers else f"{self.probability:.{digits}%}"
 
@@ -106,7 +115,8 @@ def as_attributions(given: Any) -> list[Any]:
 class Explainer(Protocol):
     "Gives one attribution for each input of a list."
 
-    def explain(self, texts: list[Any]) -> list[Any]: ...
+    def explain(self, texts: list[Any]) -> list[Any]:
+        "An explanation of each, in order."
 
 # %% ../../nbs/explain/04_attribution.ipynb #4c6e5b67
 class Scorer(ABC):
@@ -115,24 +125,39 @@ class Scorer(ABC):
     chunk_size = 256  # inputs in hand at once
     predicts_scores = False
 
-    def __init__(self, classifier: Any) -> None:
+    def __init__(
+        self,
+        classifier: Any,  # the model to explain
+    ) -> None:
         self.classifier: BlackBox = self.wrap(classifier)
 
     @staticmethod
-    def wrap(model: Any) -> BlackBox:
+    def wrap(
+        model: Any,  # as the user gave it
+    ) -> BlackBox:
         "The black box for what the user gave. Each kind of input widens what that may be."
         if not isinstance(model, BlackBox):
             raise InputError(f"Expected a BlackBox, not a {type(model).__name__}.")
         return model
 
     @abstractmethod
-    def score(self, readings: list[Reading], classes: list[list[int]]) -> list[Floats]:
+    def score(
+        self,
+        readings: list[Reading],
+        classes: list[list[int]],  # for each input, the indices of the classes to score
+    ) -> list[Floats]:
         "For each input, a score for each part read and each of its classes: size × len(classes)."
 
     def read(self, inputs: list[Any], /) -> list[Reading]:
+        "One pass of the black box over each input."
         return self.classifier.read(inputs)
 
-    def explain(self, inputs: Any, /, label: Any = None) -> Any:
+    def explain(
+        self,
+        inputs: Any,  # one, or a collection
+        /,
+        label: Any = None,  # a class's name; by default the predicted one
+    ) -> Any:  # an `Attribution`, or a list of them
         "Explain one input or many, for the predicted class or for `label` (one, or one each)."
         box, done = self.classifier, []
         batch, output = box.parts.check(inputs), box.output_kind

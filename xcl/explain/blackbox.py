@@ -38,6 +38,7 @@ class BlackBox(ABC):
 
     @property
     def output_kind(self) -> Output:
+        "What the logits mean."
         return ONE_CLASS
 
     @abstractmethod
@@ -53,11 +54,15 @@ class BlackBox(ABC):
         "How many of an input's parts the model reads. Override it if that takes no call."
         return self.read([input])[0].size
 
-    def perturb(self, jobs: Sequence[Job], removal: str = "delete") -> list[Floats]:
+    def perturb(
+        self,
+        jobs: Sequence[Job],  # each a reading, its masks, and the indices of the classes to watch
+        removal: str = "delete",
+    ) -> list[Floats]:
         "For each job, the explained quantity under each of its masks: masks × classes."
         return _perturb(self, jobs, self.filler(removal))
 
-    def filler(self, removal: str) -> Any:
+    def filler(self, removal: str) -> Any:  # None, or the mask token
         "What replaces a removed part: nothing for 'delete', the mask token for 'mask'."
         check_choice("removal", removal, ["delete", "mask"])
         if removal == "mask" and not self.mask_token:
@@ -67,7 +72,10 @@ class BlackBox(ABC):
             )
         return self.mask_token if removal == "mask" else None
 
-    def index_of(self, label: Any) -> int:
+    def index_of(
+        self,
+        label: Any,  # the class's name
+    ) -> int:
         "The position of a class, whatever the letter case of its name."
         if (index := find_class(label, self.classes)) is None:
             raise InputError(
@@ -96,7 +104,8 @@ class BlackBox(ABC):
 class HasStates(Protocol):
     "It can give a hidden state for each part, so its student needs no pass of its own."
 
-    def read_states(self, inputs: list[Any], /) -> list[Reading]: ...
+    def read_states(self, inputs: list[Any], /) -> list[Reading]:
+        "As `BlackBox.read`, with each reading's `states` filled in."
 
 
 class Gradient(Protocol):
@@ -109,23 +118,41 @@ class Gradient(Protocol):
 class HasGates(Protocol):
     "It can remove a part by degrees, and has a gradient for that. `classes` is inputs × k."
 
-    def gate_gradient(self, readings: list[Reading], classes: torch.Tensor, /) -> Gradient: ...
+    def gate_gradient(
+        self,
+        readings: list[Reading],
+        classes: torch.Tensor,  # the indices to explain
+        /,
+    ) -> Gradient:
+        "The function from these inputs' gates to the gradient."
 
 
 @runtime_checkable
 class Storable(Protocol):
     "It can be written as data, so a run folder holds it."
 
-    def save(self, folder: Path) -> None: ...
+    def save(
+        self,
+        folder: Path,  # where to
+    ) -> None:
+        "Write it."
 
 
 @runtime_checkable
 class Trainable(Protocol):
     "It can be given new classes, and its weights can be copied and put back."
 
-    def add_classes(self, names: Sequence[Any]) -> None: ...
-    def state_dict(self) -> dict[str, Any]: ...
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+    def add_classes(
+        self,
+        names: Sequence[Any],  # of classes, old or new
+    ) -> None:
+        "Make sure that each of these has an output."
+
+    def state_dict(self) -> dict[str, Any]:
+        "All that training changes."
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        "Put that back."
 
 # %% ../../nbs/explain/03_blackbox.ipynb #b7f059f8
 def _perturb(box: BlackBox, jobs: Sequence[Job], filler: Any) -> list[Floats]:

@@ -50,8 +50,8 @@ class Lime(Scorer):
 
     def __init__(
         self,
-        classifier: Any,
-        samples: int = 1000,
+        classifier: Any,  # the model to explain
+        samples: int = 1000,  # altered copies of each input; give more than it has parts
         seed: int = 0,
         removal: str = "delete",  # or "mask", to put the model's mask token in a part's place
     ) -> None:
@@ -73,6 +73,10 @@ class Lime(Scorer):
         values = self.classifier.perturb(jobs, self.removal)
         return list(map(self.fit, masks, values))
 
-    def fit(self, masks: Masks, values: Floats) -> Floats:
+    def fit(
+        self,
+        masks: Masks,
+        values: Floats,  # masks × classes
+    ) -> Floats:
         "One input's scores, from the log-odds under its masks."
         return ridge(masks, values, lime_weights(masks))

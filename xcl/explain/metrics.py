@@ -20,10 +20,10 @@ from .parts import Floats, Masks, Reading
 
 # %% ../../nbs/explain/09_metrics.ipynb #13c9a633
 def faithfulness(
-    classifier: BlackBox,
-    explanations: Attribution | Iterable[Attribution],
-    fraction: float = 0.2,
-    side: str = "positive",
+    classifier: BlackBox,  # the model that was explained
+    explanations: Attribution | Iterable[Attribution],  # of the inputs to test
+    fraction: float = 0.2,  # of each input's parts
+    side: str = "positive",  # remove the top parts; "negative": the bottom; "keep": all but the top
     k: ArrayLike | None = None,  # a number of parts, or one an input, instead of `fraction`
     removal: str = "delete",
 ) -> Floats:
@@ -66,7 +66,11 @@ def _counts(k: ArrayLike | None, fraction: float, orders: list[list[int]]) -> li
 class RandomScores(Scorer):
     "Scores that know nothing. It costs one model call, for the label."
 
-    def __init__(self, classifier: Any, seed: int = 0) -> None:
+    def __init__(
+        self,
+        classifier: Any,  # the model whose label it takes
+        seed: int = 0,
+    ) -> None:
         super().__init__(classifier)
         self.seed = seed
 

@@ -27,10 +27,18 @@ class Output(Protocol):
 
     name: str  # 'class', 'labels' or 'number'
 
-    def link(self, logits: Floats, classes: Sequence[int]) -> Floats:
+    def link(
+        self,
+        logits: Floats,
+        classes: Sequence[int],  # the indices to explain
+    ) -> Floats:
         "From logits (..., all classes) to the explained quantity (..., len(classes))."
 
-    def slopes(self, logits: Tensor, classes: Tensor) -> Tensor:
+    def slopes(
+        self,
+        logits: Tensor,
+        classes: Tensor,  # the indices to explain
+    ) -> Tensor:
         "The link's derivative, inputs × k × all classes, for `classes` of shape inputs × k."
 
     def confidence(self, logits: Tensor) -> Tensor:
@@ -42,13 +50,25 @@ class Output(Protocol):
     def to_explain(self, logits: Floats) -> list[int]:
         "The classes of one input that get scores, the main one first."
 
-    def decide(self, logits: Floats, classes: Sequence[Any]) -> Any:
+    def decide(
+        self,
+        logits: Floats,
+        classes: Sequence[Any],  # a name for each logit
+    ) -> Any:  # a class, a list of labels or a number for each
         "Each input's prediction, in the names of `classes`."
 
-    def right(self, logits: Floats, labels: NDArray[Any]) -> NDArray[Any]:
+    def right(
+        self,
+        logits: Floats,
+        labels: NDArray[Any],  # class indices, or inputs × classes booleans
+    ) -> NDArray[Any]:
         "How right each prediction is, from 0 to 1."
 
-    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def loss(
+        self,
+        logits: Tensor,
+        labels: Tensor,  # as for `right`
+    ) -> Tensor:
         "The training loss, summed over the inputs."
 
 # %% ../../nbs/explain/02_outputs.ipynb #2151ac1e
@@ -147,9 +167,9 @@ class OneNumber(_Separate):
         raise InputError("This model gives a number; train it yourself, and call observe.")
 
 
-ONE_CLASS: Output = OneClass()
-SEVERAL_LABELS: Output = SeveralLabels()
-ONE_NUMBER: Output = OneNumber()
+ONE_CLASS: Output = OneClass()  # One class among many, by a softmax.
+SEVERAL_LABELS: Output = SeveralLabels()  # Any number of labels, by a sigmoid each.
+ONE_NUMBER: Output = OneNumber()  # A score or a regression.
 
 # %% ../../nbs/explain/02_outputs.ipynb #4227f078
 def gradients(output: Output, logits: Tensor, classes: Tensor, by: Tensor) -> Tensor:

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from ..core.device import send
 
 # %% ../../nbs/explain/01_parts.ipynb #c5ca49e9
-Floats = NDArray[np.float64]
-Masks = NDArray[np.bool_]
+Floats = NDArray[np.float64]  # An array of scores, logits or probabilities.
+Masks = NDArray[np.bool_]  # Copies × parts: true where a copy keeps a part.
 
 
 class Parts(Protocol):
@@ -28,10 +28,16 @@ class Parts(Protocol):
     nouns: tuple[str, str]  # what messages call an input and a part
     result: Callable[..., Any]  # the kind of `Attribution` that shows their scores
 
-    def is_one(self, given: Any) -> bool:
+    def is_one(
+        self,
+        given: Any,  # what the user handed over
+    ) -> bool:
         "Whether `given` is one input rather than a collection of them."
 
-    def check(self, given: Any) -> list[Any]:
+    def check(
+        self,
+        given: Any,  # what the user handed over
+    ) -> list[Any]:
         "One input or many, as a checked list."
 
     def length(self, input: Any) -> int:
@@ -43,10 +49,20 @@ class Parts(Protocol):
     def names(self, input: Any, spans: list[Any]) -> list[str]:
         "What each part is called. Parts of one name are summed up together."
 
-    def remove(self, input: Any, spans: list[Any], masks: Masks, filler: Any) -> Iterator[Any]:
+    def remove(
+        self,
+        input: Any,
+        spans: list[Any],
+        masks: Masks,
+        filler: Any,  # such as a mask token; or None
+    ) -> Iterator[Any]:
         "The input under each mask. A part is deleted, or replaced by `filler` if there is one."
 
-    def regroup(self, reading: "Reading", explanation: Any) -> dict[Any, Floats]:
+    def regroup(
+        self,
+        reading: "Reading",  # of the input
+        explanation: Any,  # the other explainer's
+    ) -> dict[Any, Floats]:
         "Another explainer's scores for each class, on these parts. It may have cut otherwise."
 
 # %% ../../nbs/explain/01_parts.ipynb #6cb57a69
@@ -57,19 +73,26 @@ class Reading:
     input: Any
     spans: list[Any]  # of all its parts, with any unread ones last
     size: int  # how many of them the model read
-    logits: Floats
+    logits: Floats  # the model's answer, one for each class
     states: torch.Tensor | None = None  # size × width: hidden states, if they were asked for
-    parts: Parts = field(kw_only=True)
+    parts: Parts = field(kw_only=True)  # what cut it
 
     def names(self) -> list[str]:
         "Of all its parts."
         return self.parts.names(self.input, self.spans)
 
-    def under(self, masks: Masks, filler: Any = None) -> Iterator[Any]:
+    def under(
+        self,
+        masks: Masks,
+        filler: Any = None,  # stands in for a removed part; without one the part is deleted
+    ) -> Iterator[Any]:
         "An altered copy for each mask."
         return self.parts.remove(self.input, self.spans[: self.size], masks, filler)
 
-    def likeliest(self, count: int = 3) -> list[int]:
+    def likeliest(
+        self,
+        count: int = 3,  # how many
+    ) -> list[int]:
         "The classes with the highest logits."
         return highest(self.logits, count)
 

@@ -86,7 +86,11 @@ class SmoothLime(Lime):
     "Estimates the scores of LIME-1000 about as well as LIME does with twice the `samples`."
 
     def __init__(
-        self, classifier: Any, samples: int = 450, seed: int = 0, removal: str = "delete"
+        self,
+        classifier: Any,  # the model to explain
+        samples: int = 450,  # altered copies of each input
+        seed: int = 0,
+        removal: str = "delete",
     ) -> None:
         check_count("samples", samples, least=2, most=2000)  # the fit's cost is cubic in them
         super().__init__(classifier, samples, seed, removal)

@@ -46,20 +46,32 @@ class StudentSettings(Settings):
         if self.width % 4:
             raise InputError(f"width={self.width} must be a multiple of 4.")
 
-    def asks_directly(self, box: BlackBox, teacher: TeacherChoice, inputs: list[Any]) -> bool:
+    def asks_directly(
+        self,
+        box: BlackBox,  # the model to explain
+        teacher: TeacherChoice,  # as the student was given it
+        inputs: list[Any],
+    ) -> bool:
         "Whether to do without a network. Whoever chose a teacher or the tagger wants one."
         if self.direct == "if-cheap":
             return teacher == "lime" and self.network == "head" and box.is_cheap(inputs)
         return self.direct == "always"
 
-    def new_network(self, size: int, teacher: TeacherChoice) -> Network:
+    def new_network(
+        self,
+        size: int,  # 0 if there are none
+        teacher: TeacherChoice,  # as the student was given it
+    ) -> Network:
         "An untrained network. `size` is the width of a part's hidden states."
         if self.network == "head":
             return Head(size, self.width, self.layers)
         tags = self.tags or ("magnitude" if teacher == "lrp" else "sign")
         return Tagger(tags == "magnitude", self.width, self.layers)
 
-    def training(self, texts: int) -> dict[str, Any]:
+    def training(
+        self,
+        texts: int,  # how many
+    ) -> dict[str, Any]:
         "The options of `train_student`, for so many new inputs."
         return {
             "epochs": self.student_epochs or int(np.clip(3200 / texts, 8, 40)),

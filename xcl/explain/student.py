@@ -174,7 +174,7 @@ class Student(Scorer):
 
     def __init__(
         self,
-        classifier: Any,
+        classifier: Any,  # the model to explain
         teacher: TeacherChoice = "lime",  # a name, an explainer, or a function that makes one
         seed: int = 0,
         device: Device = None,  # by default the classifier's
@@ -188,7 +188,12 @@ class Student(Scorer):
         self.load_state_dict({"learned_from": "", "held_out": [], "rounds": 0})
         self.make_teacher()  # so that a wrong choice fails now
 
-    def fit(self, inputs: Any, /, teacher: TeacherChoice | None = None) -> Self:
+    def fit(
+        self,
+        inputs: Any,  # some hundreds or thousands; it needs no labels
+        /,
+        teacher: TeacherChoice | None = None,  # another one, from now on
+    ) -> Self:
         "Learn to explain the black box on inputs like these."
         if np.ndim(teacher):  # type: ignore[arg-type]
             raise InputError("A student learns from the model, not from labels; leave them out.")
@@ -199,9 +204,9 @@ class Student(Scorer):
 
     def study(
         self,
-        train: list[Any],
-        validation: list[Any],
-        held_out: list[Any],
+        train: list[Any],  # the inputs to learn from
+        validation: list[Any],  # those that choose the best epoch
+        held_out: list[Any],  # those that are kept for `quality`
         replayed: Sequence[Any] = (),  # old inputs, which get a fresh lesson, or old lessons
     ) -> list[Lesson]:
         "One round of teaching. Returns the lessons of `train`."
@@ -217,7 +222,13 @@ class Student(Scorer):
         vars(self).pop("quality", None)
         return lessons
 
-    def explain(self, inputs: Any, /, label: Any = None, effort: int = 0) -> Any:
+    def explain(
+        self,
+        inputs: Any,  # one, or a collection
+        /,
+        label: Any = None,  # a class's name, or one for each input; by default the predicted
+        effort: int = 0,  # further model calls an input
+    ) -> Any:  # an `Attribution`, or a list of them
         "Explain one input or many. `effort` model calls for each refine the scores."
         check_count("effort", effort, least=0, most=100_000)
         self.check_taught()
@@ -251,9 +262,11 @@ class Student(Scorer):
         return make_teacher(self.teacher, self.classifier, *how, finished, self.teachers)
 
     def new_encoder(self) -> HasStates:
+        "What gives hidden states, if the black box has none."
         raise InputError("The black box has no hidden states; give the student an encoder.")
 
     def state_dict(self) -> dict[str, Any]:
+        "All that teaching changes."
         state = {
             key: getattr(self, key) for key in ("learned_from", "held_out", "rounds", "direct")
         }
@@ -262,6 +275,7 @@ class Student(Scorer):
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        "Put that back."
         self.learned_from, self.held_out = state["learned_from"], state["held_out"]
         self.rounds, self.direct, self.network = state["rounds"], state.get("direct", False), None
         if "network" in state:

@@ -43,7 +43,12 @@ class Lesson:
 
     @classmethod
     def from_masks(
-        cls, input: Any, classes: list[Any], masks: Masks, values: Floats, weights: Floats
+        cls,
+        input: Any,
+        classes: list[Any],  # by name
+        masks: Masks,
+        values: Floats,  # masks × classes
+        weights: Floats,  # of each mask, in the loss
     ) -> "Lesson":
         "The lesson in the log-odds `values` that the black box gave under `masks`."
         shares = weights / weights.sum()
@@ -52,7 +57,10 @@ class Lesson:
         mixing = root * (np.eye(len(shares)) - shares) if len(shares) <= 256 else None
         return cls(input, classes, target, design, masks, mixing)
 
-    def joined(self, other: "Lesson") -> "Lesson":
+    def joined(
+        self,
+        other: "Lesson",  # of the same input and classes
+    ) -> "Lesson":
         "The lesson whose loss is the sum of two others', both made from masks."
         assert self.design is not None and other.design is not None
         target, design = np.r_[self.target, other.target], np.r_[self.design, other.design]
@@ -73,7 +81,8 @@ class Teacher(Protocol):
     further lesson for each reading from the student's present scores for its main class.
     """
 
-    def teach(self, readings: list[Reading]) -> list[Lesson]: ...
+    def teach(self, readings: list[Reading]) -> list[Lesson]:
+        "A lesson for each, in order."
 
 # %% ../../nbs/explain/08_teachers.ipynb #f4c94226
 @dataclass
@@ -158,6 +167,7 @@ class Imitation:
         ]
 
 # %% ../../nbs/explain/08_teachers.ipynb #a271015c
+# A teacher's name, an explainer, a `Teacher`, or a function from the black box to either.
 TeacherChoice = str | Explainer | Teacher | Callable[[Any], Explainer | Teacher]
 
 

@@ -19,25 +19,37 @@ from ..core.tasks import Split, digest
 class Memory:
     "Keeps `per_task` random examples of each task."
 
-    per_task: int = 64
-    inputs: list[Any] = field(default_factory=list, repr=False)
+    per_task: int = 64  # how many to keep
+    inputs: list[Any] = field(default_factory=list, repr=False)  # those that it holds
     labels: list[Any] = field(default_factory=list, repr=False)  # −1 where there is none
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def add(self, split: Split, rng: np.random.Generator) -> Split:
+    def add(
+        self,
+        split: Split,  # the task's training examples
+        rng: np.random.Generator,
+    ) -> Split:
         "Keep a sample of a finished task, and return it."
         kept = split.sample(self.per_task, rng)
         self.inputs += list(kept.inputs)
         self.labels += kept.labels.tolist()
         return kept
 
-    def sample(self, count: int, rng: np.random.Generator) -> Split:
+    def sample(
+        self,
+        count: int,  # the most to draw
+        rng: np.random.Generator,
+    ) -> Split:
         "Up to `count` different examples, from all tasks alike."
         return as_split(self.inputs, self.labels).sample(count, rng)
 
-    def with_classes(self, split: Split, per_class: int) -> "Memory":
+    def with_classes(
+        self,
+        split: Split,  # new examples
+        per_class: int,  # how many a class should have
+    ) -> "Memory":
         "This memory, with each class filled up to `per_class` examples from `split`."
         most = Counter(map(_key, self.labels))  # a class that has more keeps as many
         for label in set(split.labels.tolist()):

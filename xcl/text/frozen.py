@@ -54,9 +54,9 @@ class FrozenClassifier(TokenModel):
     def __init__(
         self,
         encoder: Any = SMALL_ENCODER,  # a name or a folder; or a model, with its `tokenizer`
-        tokenizer: Any = None,
+        tokenizer: Any = None,  # only with an encoder that is given as an object
         max_length: int | None = None,  # tokens read at once; the model's window by default
-        batch_size: int = 256,
+        batch_size: int = 256,  # the most texts in one call; halved if memory runs out
         device: Device = None,
         **head: Any,  # settings of `ClosedFormHead`
     ) -> None:
@@ -68,7 +68,11 @@ class FrozenClassifier(TokenModel):
         self._recorded: dict[Any, Tensor] | None = None
         self._learned = Counter[int]()  # a hash of each row, since sums cannot tell what they hold
 
-    def add(self, texts: Iterable[Text], labels: Iterable[Any]) -> Self:
+    def add(
+        self,
+        texts: Iterable[Text],  # texts, or pairs
+        labels: Iterable[Any],  # one for each
+    ) -> Self:
         "Learn these rows. A label is a class's name, old or new."
         texts, names = _rows(texts, labels)
         features = self.features(texts)
@@ -77,7 +81,11 @@ class FrozenClassifier(TokenModel):
         self._learned = self._learned + Counter(_hashes(texts, names))
         return self
 
-    def remove(self, texts: Iterable[Text], labels: Iterable[Any]) -> Self:
+    def remove(
+        self,
+        texts: Iterable[Text],  # as they were added
+        labels: Iterable[Any],  # likewise
+    ) -> Self:
         "Unlearn rows that were added."
         texts, names = _rows(texts, labels)
         labels = [self.index_of(name) for name in names]
@@ -88,7 +96,11 @@ class FrozenClassifier(TokenModel):
         self._learned = self._learned - Counter(_hashes(texts, names))
         return self
 
-    def holds(self, texts: list[Any], labels: list[Any]) -> Masks:
+    def holds(
+        self,
+        texts: list[Any],
+        labels: list[Any],  # a class's name for each
+    ) -> Masks:
         "Which of these rows it has learned. A repeated row counts as often as it was added."
         left, held = self._learned.copy(), []
         for key in _hashes(texts, labels):
@@ -103,7 +115,10 @@ class FrozenClassifier(TokenModel):
         "len(texts) × the encoder's width, on the CPU."
         return _features(self, texts)
 
-    def logits_of(self, features: Tensor) -> Tensor:
+    def logits_of(
+        self,
+        features: Tensor,  # as `features` gives them
+    ) -> Tensor:
         "The head's answer. A class that has no rows yet is never predicted."
         if len(self.classes) < 2 or not self.head.counts.any():
             raise InputError("The classifier needs rows of two classes or more; call add or learn.")
@@ -157,7 +172,10 @@ class FrozenClassifier(TokenModel):
         self.head.load_state_dict(state["head"])
         self._learned = Counter(state["rows"].tolist() if "rows" in state else ())
 
-    def save(self, folder: str | Path) -> None:
+    def save(
+        self,
+        folder: str | Path,  # where to write
+    ) -> None:
         "Write the encoder and the head. `Classifier.wrap` opens the folder too."
         save_pretrained(self.model, self.tokenizer, folder := Path(folder))
         save_tree(self.state_dict(), folder / "head")
@@ -166,7 +184,11 @@ class FrozenClassifier(TokenModel):
         (folder / "xcl.json").write_text(json.dumps(notes), encoding="utf-8")
 
     @classmethod
-    def load(cls, folder: str | Path, device: Device = None) -> Self:
+    def load(
+        cls,
+        folder: str | Path,  # that `save` wrote
+        device: Device = None,
+    ) -> Self:
         "Open what `save` wrote."
         options = json.loads(Path(folder, "xcl.json").read_text(encoding="utf-8"))["options"]
         classifier = cls(*_stored_encoder(Path(folder)), **options, device=device)

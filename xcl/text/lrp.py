@@ -69,14 +69,22 @@ class LRP(WordScorer):
 
     classifier: Classifier
 
-    def __init__(self, classifier: Any, rule: str = "attnlrp") -> None:
+    def __init__(
+        self,
+        classifier: Any,  # whatever `Classifier.wrap` takes, of those families
+        rule: str = "attnlrp",  # or "conservative", which holds the attention weights fixed
+    ) -> None:
         super().__init__(classifier)
         check_choice("rule", rule, _SHARES)
         _check_covered(self.classifier)
         self.rule = rule
 
     @torch.inference_mode(False)
-    def relevance(self, batch: list[Window], classes: Tensor) -> Tensor:
+    def relevance(
+        self,
+        batch: list[Window],  # the windows to read
+        classes: Tensor,  # the indices to explain, for each window
+    ) -> Tensor:
         "Windows × tokens × classes, for `classes` of shape windows × classes."
         model, output, inputs = self.classifier.model, self.classifier.output_kind, []
 

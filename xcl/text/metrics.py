@@ -32,7 +32,7 @@ class RandomWords(WordScorer, RandomScores):
 
 def faithfulness(
     classifier: Any,  # whatever `Classifier.wrap` takes
-    explanations: Explanation | Iterable[Explanation],
+    explanations: Explanation | Iterable[Explanation],  # of the texts to test, by any explainer
     fraction: float = 0.2,  # of each text's words
     side: str = "positive",  # remove the top words; "negative": the bottom; "keep": all but the top
     k: ArrayLike | None = None,  # a number of words, or one a text, instead of `fraction`
@@ -65,7 +65,9 @@ def nearest(words: Sequence[Sequence[str]], count: int) -> list[list[int]]:
 
 # %% ../../nbs/text/19_metrics.ipynb #1aa17fe1
 def stability(
-    explanations: Iterable[Explanation], neighbours: int = 3, fraction: float = 0.2
+    explanations: Iterable[Explanation],  # of many texts, by one explainer
+    neighbours: int = 3,  # how many of the most similar texts
+    fraction: float = 0.2,  # of each text's words that count as top, and as bottom
 ) -> Floats:
     "For each text, how far its important words are its neighbours' too. NaN if it has none."
     check_count("neighbours", neighbours)

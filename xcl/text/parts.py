@@ -100,7 +100,7 @@ class TextModel(BlackBox):
     def read(self, texts: list[Any]) -> list[Reading]:
         return super().read(texts)
 
-    def predict(self, texts: Text | Iterable[Text]) -> Any:
+    def predict(self, texts: Text | Iterable[Text]) -> Any:  # an array, or lists of labels
         "For each text: its likeliest class by name, the list of its labels, or its number."
         return self.output_kind.decide(self.logits(as_texts(texts)), self.classes)
 

@@ -136,9 +136,9 @@ class PromptClassifier(TokenModel):
         model: Any,  # a name, a folder or a pipeline; or a model, with its `tokenizer`
         template: str,  # with {text}, or with {first} and {second}
         classes: Iterable[Any],  # the answers, spelled as the model would write them
-        tokenizer: Any = None,
+        tokenizer: Any = None,  # only with a model that is given as an object
         max_length: int | None = None,  # tokens of the whole prompt; by default all that fit
-        batch_size: int = 256,
+        batch_size: int = 256,  # the most texts in one call; halved if memory runs out
         device: Device = None,
         dtype: Any = torch.float32,  # of a model that is loaded by name
     ) -> None:
@@ -179,7 +179,10 @@ class PromptClassifier(TokenModel):
     def fingerprint(self) -> str:
         return digest(super().fingerprint(), self.template, self.names)
 
-    def save(self, folder: str | Path) -> None:
+    def save(
+        self,
+        folder: str | Path,  # where to write
+    ) -> None:
         "Write the model with its prompt. `Classifier.load` opens it."
         save_pretrained(self.model, self.tokenizer, Path(folder))
         own = {

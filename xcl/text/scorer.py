@@ -32,6 +32,10 @@ class WordScorer(Scorer):
     def explain(self, texts: Text, label: Any = None) -> Explanation: ...  # type: ignore[overload-overlap]
     @overload
     def explain(self, texts: Iterable[Text], label: Any = None) -> list[Explanation]: ...
-    def explain(self, texts: Text | Iterable[Text], label: Any = None) -> Any:
+    def explain(
+        self,
+        texts: Text | Iterable[Text],
+        label: Any = None,  # a class's name; by default the predicted one
+    ) -> Any:  # an `Explanation`, or a list of them
         "Explain a text, a `Pair` or many, for the predicted class or `label` (one, or one each)."
         return super().explain(texts, label)

@@ -48,11 +48,20 @@ class Student(student.Student, WordScorer):
     settings_type = StudentSettings
     teachers: ClassVar[dict[str, Callable[..., Any]]] = TEXT_TEACHERS
 
-    def fit(self, texts: Iterable[Text], teacher: TeacherChoice | None = None) -> Self:
+    def fit(
+        self,
+        texts: Iterable[Text],  # some hundreds or thousands; it needs no labels
+        teacher: TeacherChoice | None = None,  # another one, from now on
+    ) -> Self:
         "Learn to explain the black box on texts, or pairs, like these."
         return super().fit(texts, teacher)
 
-    def explain(self, texts: Text | Iterable[Text], label: Any = None, effort: int = 0) -> Any:
+    def explain(
+        self,
+        texts: Text | Iterable[Text],
+        label: Any = None,  # the class to explain, or one for each text; by default the predicted
+        effort: int = 0,  # further model calls a text, to refine the scores
+    ) -> Any:  # an `Explanation`, or a list of them
         "One `Explanation` for a text, a list for many. `effort` model calls a text refine them."
         given = as_texts(texts)
         if self.knows_pairs and any(isinstance(text, str) for text in given):
@@ -80,20 +89,30 @@ class Student(student.Student, WordScorer):
         teacher = self.teacher if isinstance(self.teacher, str) else "custom"
         return {"teacher": teacher, **asdict(self.settings), "seed": self.seed}
 
-    def write_models(self, folder: Path) -> None:
+    def write_models(
+        self,
+        folder: Path,  # of one state of a run
+    ) -> None:
         "Store the black box, if it can be, and the student's own encoder."
         for name, model in {"classifier": self.classifier, "encoder": self.encoder}.items():
             if isinstance(model, Storable):
                 model.save(folder / name)
 
-    def read_encoder(self, folder: Path) -> None:
+    def read_encoder(
+        self,
+        folder: Path,  # of one state of a run
+    ) -> None:
+        "Load the encoder that `write_models` stored, if there is one."
         reads_states = self.network and self.network.size and not self.direct
         if (folder / "encoder").exists():
             self.encoder = Classifier.load(folder / "encoder", self.device)
         elif reads_states and not isinstance(self.classifier, HasStates):
             raise InputError(f"{folder} was taught on a Hugging Face model, not on a function.")
 
-    def save(self, path: str | Path) -> None:
+    def save(
+        self,
+        path: str | Path,  # a folder, which `xcl.load` opens
+    ) -> None:
         "Write the student with its black box. The folder holds the held-out texts too."
 
         def write(folder: Path) -> None:
@@ -109,8 +128,8 @@ class Student(student.Student, WordScorer):
         cls,
         run: Run,
         device: Device = None,
-        classifier: Any = None,
-        teacher: TeacherChoice | None = None,
+        classifier: Any = None,  # if it could not be stored
+        teacher: TeacherChoice | None = None,  # if it was your own code
     ) -> Self:
         "Open a saved student; see `xcl.load`."
         with reporting_damage(run.state):

@@ -55,7 +55,7 @@ def remove_words(
 _BROKEN = regex.compile(r"\p{Surrogate}").search
 
 
-Text = str | Pair
+Text = str | Pair  # One input: a text, or two that are read together.
 
 
 def as_texts(texts: Text | Iterable[Text]) -> list[Any]:

@@ -93,7 +93,10 @@ class ImageClassifier(BlackBox):
         "`thing` as an `ImageClassifier`."
         return thing if isinstance(thing, cls) else _wrapped(thing, device)
 
-    def framed(self, images: Any) -> Tensor:
+    def framed(
+        self,
+        images: Any,  # arrays, tensors, PIL images or paths
+    ) -> Tensor:
         "One picture or many, in any form, as the model is fed: N×C×H×W."
         pictures = each_picture(images)
         with turn_with(self):
@@ -107,7 +110,10 @@ class ImageClassifier(BlackBox):
         several = self.box.output == "sigmoids" or problem == "multi_label_classification"
         return SEVERAL_LABELS if several else ONE_CLASS
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(
+        self,
+        images: Tensor,  # as `framed` gives them
+    ) -> Tensor:
         "N×classes logits of framed images, with a gradient if one is being recorded."
         return as_logits(self.box.scores(images), self.box.output)
 

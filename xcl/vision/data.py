@@ -40,7 +40,7 @@ SCENARIOS = ("task", "domain", "class")
 class ImageTask(Task):
     "A `Task` that knows its scenario."
 
-    scenario: str = "task"
+    scenario: str = "task"  # what is known at test time: "task", "domain" or "class"
     assumed: bool = field(default=False, repr=False)  # nobody chose it, so a learner may
 
     def fingerprint(self) -> str:
@@ -277,7 +277,7 @@ class ImageStream(Stream):
 
 # %% ../../nbs/vision/03_data.ipynb #69b1429e
 def load_stream(
-    source: Any,
+    source: Any,  # such as "sample", "split-mnist", or a folder with a folder for each class
     scenario: str | None = None,  # "task", "domain" or "class"
     classes_per_task: int | Sequence[int] | None = None,  # 2 by default; or a number for each task
     class_order: Sequence[Any] | None = None,  # the classes to use, in learning order

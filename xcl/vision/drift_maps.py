@@ -14,7 +14,10 @@ from ..core.errors import InputError
 from .metrics import Floats, salient
 
 # %% ../../nbs/vision/16_drift_maps.ipynb #242950a4
-def drift(then: Any, now: Any) -> dict[str, Floats]:
+def drift(
+    then: Any,  # N×H×W maps
+    now: Any,  # later maps of the same images
+) -> dict[str, Floats]:
     "For each pair of maps, as arrays or `Saliency`: the correlation, and the salient pixels' IoU."
     then, now = (getattr(maps, "maps", maps) for maps in (then, now))
     before, after = salient(then), salient(now)
@@ -29,7 +32,10 @@ def drift(then: Any, now: Any) -> dict[str, Floats]:
         }
 
 # %% ../../nbs/vision/16_drift_maps.ipynb #34d778bf
-def drift_map(then: Any, now: Any) -> Floats:
+def drift_map(
+    then: Any,  # the earlier maps
+    now: Any,  # the later ones
+) -> Floats:
     "H×W, from two sets of N×H×W maps (or two `Saliency`) of the same images."
     before, after = (np.asarray(getattr(m, "maps", m), dtype=float) for m in (then, now))
     if before.shape != after.shape or before.ndim != 3:
@@ -42,9 +48,9 @@ def drift_map(then: Any, now: Any) -> Floats:
 
 def plot_drift_map(
     change: Floats,  # from `drift_map`
-    ax: Any = None,
+    ax: Any = None,  # where to draw; by default a new figure
     scale: float | None = None,  # the darkest colour; give maps that you compare the same
-) -> Any:
+) -> Any:  # the axes
     "The darker, the more the evidence changed."
     if ax is None:
         from matplotlib import pyplot  # only here: it picks a backend

@@ -37,7 +37,7 @@ class EWC(FineTune):
     "Fine-tuning with a quadratic pull towards the weights of earlier tasks."
 
     strength: float = 100.0  # λ
-    fisher_samples: int = 600
+    fisher_samples: int = 600  # images from which each weight's importance is estimated
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -94,7 +94,10 @@ class Frozen:
         if isinstance(self.learner, GradientLearner):
             self.learner.device = self.device
 
-    def features(self, images: Any) -> Tensor:
+    def features(
+        self,
+        images: Any,  # arrays, tensors, PIL images or paths
+    ) -> Tensor:
         "N×features, on the CPU. Only one batch of the pictures is in memory at a time."
         pictures, step = each_picture(images), self.backbone.batch_size
         starts = progress(range(0, len(pictures), step), "Reading photos", unit="batch")
@@ -104,13 +107,20 @@ class Frozen:
     def learn(self, images: Tensor, labels: Tensor, head: int, classes: int) -> None:
         self.learn_features(self.features(images), labels, head, classes)
 
-    def learn_features(self, features: Tensor, labels: Tensor, head: int, classes: int) -> None:
+    def learn_features(
+        self,
+        features: Tensor,  # as `features` gives them
+        labels: Tensor,  # class indices within the head
+        head: int,
+        classes: int,  # how many the head has
+    ) -> None:
         "`learn`, for images whose features are known."
         self.learner.learn(
             as_strip(features).to(self.device), labels.to(self.device), head, classes
         )
 
     def predictor(self, head: int) -> Predictor:
+        "The backbone and one head, as a module."
         return Predictor(self.backbone, self.learner, head)
 
     def logits(self, images: Tensor, head: int) -> Tensor:

@@ -232,16 +232,27 @@ class ICL(Loop):
     def _number(self, task: int | str | None) -> int:
         return find_task([step.name for step in self.steps], task, self.catalogue.scenario)
 
-    def classes_of(self, task: int | str | None = None) -> list[Any]:
+    def classes_of(
+        self,
+        task: int | str | None = None,  # a number from 0, or a name
+    ) -> list[Any]:
         "The classes among which `predict` chooses for that task."
         return list(self.learning.view(self._number(task)).classes)
 
-    def predict_proba(self, images: Any, task: int | str | None = None) -> NDArray[np.float64]:
+    def predict_proba(
+        self,
+        images: Any,  # as for `explain`
+        task: int | str | None = None,  # likewise
+    ) -> NDArray[np.float64]:
         "N×classes probabilities, in the order of `classes_of(task)`."
         with turn_with(torch.random):  # VCL draws its networks from torch's one generator
             return self.learning.probabilities(self._number(task), images)
 
-    def predict(self, images: Any, task: int | str | None = None) -> NDArray[Any]:
+    def predict(
+        self,
+        images: Any,  # as for `explain`
+        task: int | str | None = None,  # likewise
+    ) -> NDArray[Any]:
         "Each image's class."
         number = self._number(task)
         return labels_of(self.classes_of(number), self.predict_proba(images, number).argmax(1))
@@ -257,7 +268,10 @@ class ICL(Loop):
             explainer = self.explaining.explainer(self._number(task))
             return explainer.explain(self.learning.pixels(images), labels)
 
-    def as_classifier(self, task: int | str | None = None) -> ImageClassifier:
+    def as_classifier(
+        self,
+        task: int | str | None = None,  # a number from 0, or a name
+    ) -> ImageClassifier:
         "The model that answers for that task. It follows later learning, but not new classes."
         view, learner = self.learning.view(number := self._number(task)), self.learner
         framing = learner.backbone.framing if isinstance(learner, Frozen) else Stretching()

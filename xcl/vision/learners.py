@@ -38,10 +38,20 @@ from xcl.vision.heads import (
 class Learner(Protocol):
     "Anything that learns one task after another. Its randomness comes from torch."
 
-    def learn(self, images: Tensor, labels: Tensor, head: int, classes: int) -> None:
+    def learn(
+        self,
+        images: Tensor,  # on the learner's device
+        labels: Tensor,  # class indices within the head
+        head: int,
+        classes: int,  # how many the head has
+    ) -> None:
         "Train on N×C×H×W `images` in [0, 1], whose `labels` are among the head's `classes`."
 
-    def logits(self, images: Tensor, head: int) -> Tensor:
+    def logits(
+        self,
+        images: Tensor,  # N×C×H×W
+        head: int,
+    ) -> Tensor:
         "N×classes scores, the same at every call."
 
     def state_dict(self) -> dict[str, Any]:
@@ -106,10 +116,10 @@ class GradientLearner:
     "The settings and the loop that xcl's learners share."
 
     hidden: Sequence[int] = (256, 256)  # the widths of the default network
-    epochs: int | None = None
+    epochs: int | None = None  # over each task
     steps: int = 400  # a task, roughly, where `epochs` is not given
-    batch_size: int = 128
-    lr: float = 1e-3
+    batch_size: int = 128  # images in a step
+    lr: float = 1e-3  # the learning rate
     device: Device = None
 
     def __post_init__(self) -> None:
@@ -190,7 +200,7 @@ def mlp(shape: Sequence[int], hidden: Sequence[int], outputs: int) -> nn.Module:
 class FineTune(GradientLearner):
     "Trains `model` in place on each new task; without one, a fully connected network."
 
-    model: nn.Module | None = None
+    model: nn.Module | None = None  # yours, which gets an output layer for each head
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -218,6 +228,7 @@ class FineTune(GradientLearner):
         self.minimise(loss, model.parameters(), len(labels))
 
     def predictor(self, head: int) -> nn.Module:
+        "The network that answers for one head."
         return OutputSlice(self.network, head, self.device)
 
     def logits(self, images: Tensor, head: int) -> Tensor:

@@ -74,17 +74,17 @@ def _counted(name: str, scores: Floats) -> Floats:
 
 # %% ../../nbs/vision/15_fsm.ipynb #17d86c36
 def fsm(
-    model: Model,
-    images: Any,
-    maps: Any,
-    reference_images: Any,
+    model: Model,  # that was explained
+    images: Any,  # N×C×H×W
+    maps: Any,  # N×H×W, one for each
+    reference_images: Any,  # typical images, from which pixels are redrawn
     labels: Any = None,  # by default the predicted classes
     *,
-    marginalise: str = "rest",
-    samples: int = 10,
+    marginalise: str = "rest",  # redraw all but the salient region; or "salient", the region
+    samples: int = 10,  # redrawn copies of each image
     seed: int = 0,
-    output: str = "auto",
-    batch_size: int | None = None,
+    output: str = "auto",  # or "logits", "probabilities"
+    batch_size: int | None = None,  # the most images in one call of the model
     device: Device = None,
 ) -> Floats:
     "One score an image; NaN, with a notice, where fewer than two pixels are salient."
@@ -107,16 +107,16 @@ def bounding_boxes(regions: Regions) -> Regions:
 
 
 def ssr(
-    model: Model,
-    images: Any,
-    maps: Any,
-    reference_images: Any,
-    labels: Any = None,
+    model: Model,  # that was explained
+    images: Any,  # N×C×H×W
+    maps: Any,  # N×H×W, one for each
+    reference_images: Any,  # typical images, from which pixels are redrawn
+    labels: Any = None,  # by default the predicted classes
     *,
-    samples: int = 10,
+    samples: int = 10,  # redrawn copies of each image
     seed: int = 0,
-    output: str = "auto",
-    batch_size: int | None = None,
+    output: str = "auto",  # or "logits", "probabilities"
+    batch_size: int | None = None,  # the most images in one call of the model
     device: Device = None,
 ) -> Floats:
     "One score an image; NaN, with a notice, where no pixel is salient."

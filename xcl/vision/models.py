@@ -21,6 +21,7 @@ from .heads import are_probabilities, notice_batch_dependence, scores_of
 from .images import as_images, batch_numbers, batch_rows
 
 # %% ../../nbs/vision/11_models.ipynb #61dd4c91
+# A module or a function, from N×C×H×W images to logits or probabilities.
 Model = Callable[[Tensor], Any]
 
 

@@ -118,18 +118,18 @@ class PDA:
 
     def __init__(
         self,
-        model: Model,
+        model: Model,  # the one to explain
         reference_images: Any,  # typical images, such as some of the training set
-        window: int = 10,
-        patch: int = 16,
-        samples: int = 10,
+        window: int = 10,  # the side of the square of pixels that is redrawn
+        patch: int = 16,  # the side of the square around it that the new pixels must fit
+        samples: int = 10,  # redrawings of each window
         seed: int = 0,
         *,
-        stride: int = 1,
+        stride: int = 1,  # pixels from one window to the next
         train_size: int | None = None,  # N; by default the number of reference images
         output: str = "auto",  # or "logits", "probabilities"
         batch_size: int | None = None,  # the most images in one call of the model
-        shortcut: bool = True,
+        shortcut: bool = True,  # save work if the model's first layer is linear
         device: Device = None,
     ) -> None:
         self.box = box = ImageModel(model, reference_images, output, batch_size, device)
@@ -148,7 +148,11 @@ class PDA:
         if self.passes > COSTLY:
             notice(f"PDA will make {self.passes:,} passes an image; raise stride= for fewer.")
 
-    def explain(self, images: Any, labels: Any = None) -> Saliency:
+    def explain(
+        self,
+        images: Any,  # N×C×H×W
+        labels: Any = None,  # by default the predicted classes
+    ) -> Saliency:
         "Maps for the predicted classes, or for `labels`: one class index, or one an image."
         box, images = self.box, read_for(self.box, images)
         maps = torch.zeros(len(images), *images.shape[2:])

@@ -35,7 +35,7 @@ def partners(heads: Tensor, rows: Tensor) -> Tensor:
 class Replay(Storing):
     "Fine-tuning that rehearses `coreset` stored images of each earlier task."
 
-    coreset: int = 200
+    coreset: int = 200  # images kept of each task
     _: KW_ONLY
     steps: int = 1000
     lr: float = 2e-3

@@ -77,7 +77,7 @@ class Saliency:
 
     images: NDArray[np.float32]  # N×C×H×W
     maps: NDArray[np.float32]  # N×H×W; positive speaks for the label
-    labels: NDArray[Any]
+    labels: NDArray[Any]  # the class that each map explains
     probabilities: NDArray[np.float64]  # of those labels
     masks: NDArray[np.float32] | None = None  # N×H×W: the attention gate, if there was one
 
@@ -103,7 +103,7 @@ class Saliency:
         ax: Any = None,  # a grid of axes with `rows`, or one axes for the first map
         most: int = 8,  # images
         scale: float | None = None,  # the evidence in full colour; give plots to compare the same
-    ) -> Any:
+    ) -> Any:  # the axes
         "A column an image, all on one scale."
         if not len(self):
             raise InputError("There are no maps to plot; explain at least one image.")
@@ -137,5 +137,11 @@ def _draw_columns(saliency: Saliency, axes: Any, scale: float | None) -> None:
 # %% ../../nbs/vision/12_saliency.ipynb #9d1f1c14
 @runtime_checkable
 class SaliencyMethod(Protocol):
-    def explain(self, images: Any, labels: Any = None) -> Any:
+    "Whatever maps the evidence in images."
+
+    def explain(
+        self,
+        images: Any,  # N×C×H×W
+        labels: Any = None,  # a class index for each
+    ) -> Any:  # a map for each image
         "A `Saliency`, anything else with N×H×W `maps`, or the maps themselves."

@@ -91,7 +91,7 @@ class VCL(GradientLearner):
     _: KW_ONLY
     lr: float = 5e-4
     coreset_method: str = "random"  # or "k-center"
-    coreset_epochs: int = 15
+    coreset_epochs: int = 15  # of tuning on the coreset, before a prediction
     coreset_weight: float = 10.0  # how many examples one of the coreset counts for
     variance: float = 2.5e-3  # of a new weight
     variance_lr: float = 3e-4  # the learning rate of the log-variances
@@ -127,7 +127,12 @@ class VCL(GradientLearner):
             self._copies = dict([*self._copies.items(), (head, coreset_copy(self, head))][-8:])
         return self._copies.get(head) or self.posterior.net(head)
 
-    def predictor(self, head: int, group: int = 0) -> nn.Module:
+    def predictor(
+        self,
+        head: int,
+        group: int = 0,  # which `explain_samples` of the networks
+    ) -> nn.Module:
+        "A few sampled networks that answer for one head, as a module."
         net = self.tuned(head)
         with seeded(self.seed, "weights", group):
             return Ensemble(net, self.explain_samples)

@@ -48,12 +48,15 @@ def _class_names(task: Task) -> list[Any]:
 class Catalogue:
     "A run's scenario, the shape of its images, and the classes of each head."
 
-    scenario: str = "task"
-    shape: Shape | None = None
-    heads: list[list[Any]] = field(default_factory=list)
+    scenario: str = "task"  # "task", "domain" or "class"
+    shape: Shape | None = None  # channels, height and width
+    heads: list[list[Any]] = field(default_factory=list)  # the names of each head's classes
     unit: bool = True  # the pixels lie in [0, 1], and have not been standardised
 
-    def pixels(self, images: Any) -> NDArray[Any]:
+    def pixels(
+        self,
+        images: Any,  # one or many
+    ) -> NDArray[Any]:
         "`images`, checked against the run's. The first ones decide."
         if self.shape is None:
             pixels = checked_pixels(images)
@@ -65,7 +68,9 @@ class Catalogue:
         return pixels
 
     def admit(
-        self, task: Task, read: Callable[[Any], Any] | None = None
+        self,
+        task: Task,  # the next one
+        read: Callable[[Any], Any] | None = None,  # from inputs to arrays; by default `pixels`
     ) -> tuple[int, list[Split]]:
         "Give the task a head. Return that, and its splits with labels that count within it."
         if any(split.multi_label for split in task.splits):
