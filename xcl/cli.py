@@ -167,6 +167,8 @@ def make_parser(with_settings: bool = False) -> Parser:
         choices=["gates", "lime", "lime-package", "lrp", "none"],
         help="none teaches no student",
     )
+    about = "a word or phrase that must not matter; the run remembers it"
+    text.add_argument("--ignore", action="append", metavar="WORD", help=about)
     text.add_argument("--preset", choices=["default", "paper"])
     if with_settings:
         from xcl.text.settings import LLESettings
@@ -200,7 +202,7 @@ def make_parser(with_settings: bool = False) -> Parser:
         from xcl.text.settings import LLESettings
         from xcl.text.student import StudentSettings
 
-        unused = ["learner", "replay", "taught", "replayed", "scored"]
+        unused = ["learner", "replay", "taught", "replayed", "scored", "audited"]
         _add_settings(text, LLESettings, unused + [item.name for item in fields(StudentSettings)])
 
     vision = command(halves, "vision", "learners_vision", "compare learners on a stream of images")
@@ -242,6 +244,11 @@ def make_parser(with_settings: bool = False) -> Parser:
     add("--ignore", action="append", metavar="WORD", help="a further word that must not matter")
     add("--check", metavar="F", help="a labelled table to measure the repair on")
     add("--seed", type=int, metavar="S", help="0 by default")
+
+    undo = command(
+        commands, "undo", "undo", "take back a run's last step, to learn it again", False
+    )
+    undo.add_argument("run", type=Path, help="the run's folder")
 
     compare = command(commands, "compare", "compare_models", "show how two models' reasons differ")
     compare.add_argument(

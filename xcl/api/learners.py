@@ -50,7 +50,7 @@ def figures(
 # %% ../../nbs/api/06_learners.ipynb #e381510e
 def _text_loop(settings: dict[str, Any], seed: int) -> Loop:
     model = settings.pop("model", settings.pop("classifier", None))
-    lle = xcl.text.LLE(model, seed=seed, **{"teacher": "none", **settings})
+    lle = xcl.text.LLE(model, seed=seed, **{"teacher": "none", "audited": 0, **settings})
     lle.learning.borrowed = False  # it trains a copy
     return lle
 

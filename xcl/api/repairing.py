@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from .auditing import Audit, opened, training_rows
+from .auditing import Audit, opened
 from .loading import load
 from ..change.answers import Answers, as_list
 from ..change.judge import Causes
 from ..change.mend import Mended, chosen, mend
 from ..change.repairs import Repair, effects_of
-from ..change.training import Training, some
+from ..change.training import Training, some, training_rows
 from ..change.versions import Version
 from ..core.device import Device
 from ..core.errors import InputError, listing

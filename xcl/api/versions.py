@@ -18,7 +18,8 @@ from ..core.runs import Run
 from ..core.tasks import Pair
 from ..explain.blackbox import find_class
 from ..explain.drift import compare
-from ..show.page import Section, write_page
+from ..explain.outputs import ONE_CLASS
+from ..show.page import Section, versus, write_page
 from ..show.text_report import drift_section
 from ..text.classifier import Classifier
 from ..text.data import read_texts
@@ -37,15 +38,24 @@ def explain_versions(
             f"The models have different kinds of output, {first.output_kind.name!r} and "
             f"{second.output_kind.name!r}, so their scores do not compare."
         )
-    if any(find_class(name, second.classes) is None for name in first.classes):
+    if all(find_class(name, second.classes) is None for name in first.classes):
         raise InputError(
             f"The models have different classes, {listing(first.classes)} and "
             f"{listing(second.classes)}; name them alike in each config's id2label."
         )
     student, taught = Student(first, seed=seed), [texts[i] for i in spread(len(texts), 2000)]
-    before = student.fit(taught).explain(texts)
+    before = _also_for(student.fit(taught), texts, second)
     student.classifier = second
-    return before, student.fit(taught).explain(texts)
+    return before, _also_for(student.fit(taught), texts, first)
+
+
+def _also_for(student: Student, texts: Sequence[Text], other: Any) -> list[Explanation]:
+    "Explanations that keep the class that the `other` model gives, however unlikely it is here."
+    classes = student.classifier.classes
+    if other.output_kind is not ONE_CLASS or len(classes) <= 3:
+        return list(student.explain(texts))
+    labels = [c if find_class(c, classes) is not None else None for c in other.predict(texts)]
+    return [e.of(e.prediction) for e in student.explain(texts, labels)]
 
 # %% ../../nbs/api/04_versions.ipynb #4bcd6a07
 def _open(name: str, device: Device) -> Any:
@@ -79,6 +89,6 @@ def compare_models(
         with replacing(out / f"{name}.csv") as partial:
             table.to_csv(partial, index=False, float_format="%.4g")
     sections = [Section("What changed", drift.in_words()), drift_section(old, new, drift)]
-    title = " → ".join(Path(name).name or name for name in (before, after))
+    title = versus(before, after)
     page = write_page(out / "report.html", title, "This page quotes the texts.", sections)
     print(*map(for_terminal, drift.in_words()), f"Report: {page}", sep="\n")

@@ -6,18 +6,21 @@
 __all__ = ['Loop', 'stages', 'take_step']
 
 # %% ../../nbs/core/12_driver.ipynb #81c3c607
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import asdict, replace
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import pandas as pd
 
 from .device import Device, pick_device, seeded
-from .errors import InputError, check_count, notice
-from .runs import Run, Step, Writer, differences, writing
+from .errors import InputError, check_count, listing, notice
+from .runs import Run, Step, Writer, differences, step_folders, writing
 from .scores import Score, forgetting, score_table
 from .stages import Evaluating, Explaining, Learning, Stage
 from .storage import load_tree, reporting_damage, save_tree
@@ -29,6 +32,10 @@ class Loop:
 
     kind: ClassVar[str]  # its name in run.json
     settings: Any = None  # a `Settings`
+    changeable: ClassVar[Sequence[str]] = ()  # those of them that may differ after an undo
+    _back: Callable[[], None] | None = None  # to the state before the last step
+    _stored_at: Path | None = None  # the folder that it was last read from
+    _undone: frozenset[str] = frozenset()  # steps that a folder may still hold
     learning: Learning
     explaining: Explaining
     evaluating: Evaluating
@@ -51,6 +58,17 @@ class Loop:
 
     def _measure(self) -> tuple[list[Score], Any]:
         return self.evaluating.measure(self.steps)
+
+    def undo(
+        self,
+        **settings: Any,  # to go on under other ones, such as epochs=3
+    ) -> Self:
+        "Go back to before the last step, so that it can be learned again."
+        _undo(self, settings)
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_back": None}  # it would lead a copy back to this object's models
 
     @property
     def history(self) -> pd.DataFrame:
@@ -84,7 +102,7 @@ class Loop:
     def restore(self, run: Run, weights: bool = True) -> Self:
         "Take over a stored run. Without `weights`, the model that learns stays as it was given."
         with reporting_damage(run.state):
-            self.steps = run.steps()
+            self.steps, self._back, self._stored_at = run.steps(), None, run.path.resolve()
             self._read_state(run.state)
             for stage in stages(self):
                 stage.read_models(run.state, weights)
@@ -131,22 +149,36 @@ def _check_same_data(steps: Sequence[Step], name: str, fingerprint: str, hint: s
     if any(step.name == name and step.fingerprint != fingerprint for step in steps):
         raise InputError(
             f"{name!r} was learned from other data{f' ({hint})' if hint else ''}; "
-            "give the new data a new name, or start a new run."
+            "give the new data a new name, undo that step, or start a new run."
         )
 
 # %% ../../nbs/core/12_driver.ipynb #118372e8
-@contextmanager
-def _all_or_nothing(loop: Loop, trains: bool) -> Iterator[None]:
+def _snapshot(loop: Loop, trains: bool) -> Callable[[], None]:
+    "A function that puts the loop back as it is now."
     state, steps = deepcopy(loop.state_dict()), list(loop.steps)
     ways_back = [stage.snapshot_models(trains) for stage in stages(loop)]
+    itself = weakref.proxy(
+        loop
+    )  # the loop keeps this function, and must not wait for the collector
+
+    def go_back() -> None:
+        for way_back in ways_back:
+            way_back()
+        itself.steps = list(steps)
+        itself.load_state_dict(deepcopy(state))
+
+    return go_back
+
+
+@contextmanager
+def _all_or_nothing(loop: Loop, trains: bool) -> Iterator[None]:
+    go_back = _snapshot(loop, trains)
     try:
         yield
     except BaseException:
-        for go_back in ways_back:
-            go_back()
-        loop.steps = steps
-        loop.load_state_dict(state)
+        go_back()
         raise
+    loop._back = go_back
 
 
 def take_step(
@@ -166,6 +198,36 @@ def take_step(
         loop.steps.append(step := Step(name, fingerprint, work()))
         scores, step.probes = loop._measure()
         step.scores = scores + forgetting([s.scores for s in loop.steps], scores)
+        step.audit = loop.evaluating.audit(loop.steps) if "evaluating" in vars(loop) else None
+
+# %% ../../nbs/core/12_driver.ipynb #25f66cb2
+def _undo(loop: Loop, settings: dict[str, Any]) -> None:
+    if fixed := [name for name in settings if name not in loop.changeable]:
+        allowed = listing(loop.changeable, 20) or "no setting"
+        raise InputError(f"{listing(fixed)} cannot change within a run; {allowed} can.")
+    changed = replace(loop.settings, **settings) if settings else loop.settings
+    if not loop.steps:
+        raise InputError("There is no step to undo.")
+    last = step_folders(loop.steps)[-1]
+    with _all_or_nothing(loop, trains=True):
+        (loop._back or partial(loop.restore, _stored(loop).before()))()
+    loop._back, loop._undone = None, loop._undone | {last}
+    if settings:
+        _adopt(loop, changed)
+
+
+def _stored(loop: Loop) -> Run:
+    "The loop's folder, as of the loop's last step."
+    ours, run = step_folders(loop.steps), loop._stored_at and Run(loop._stored_at)
+    if run and run.step_folders[: len(ours)] == ours and (then := run.at(len(ours))):
+        return then
+    raise InputError("The weights before this step are gone; a run can go back one step.")
+
+
+def _adopt(loop: Loop, settings: Any) -> None:
+    loop.settings = settings
+    for stage in stages(loop):
+        stage.adopt(settings)
 
 # %% ../../nbs/core/12_driver.ipynb #b5fd25f0
 def _former(loop: Loop) -> dict[str, Any]:
@@ -178,10 +240,20 @@ def _commit(loop: Loop, writer: Writer, source: dict[str, Any], keep_all: bool) 
         for stage in stages(loop):
             stage.write_models(folder)
 
+    def write_previous(folder: Path) -> None:
+        assert loop._back is not None
+        go_on = _snapshot(loop, trains=True)
+        try:
+            loop._back()
+            write_state(folder)
+        finally:
+            go_on()
+
     former, settings = _former(loop), {**loop.describe(), "seed": loop.seed}
     recorded = {key: value for key, value in settings.items() if former.get(key, ...) != value}
     info = {"kind": loop.kind, "settings": recorded, "source": source, "device": str(loop.device)}
-    writer.commit(info, write_state, loop.steps, keep_all)
+    writer.commit(info, write_state, loop.steps, keep_all, loop._back and write_previous)
+    loop._stored_at, loop._undone = writer.path.resolve(), frozenset()
     writer.write_results(loop.steps, loop.seed)
 
 # %% ../../nbs/core/12_driver.ipynb #81590078
@@ -190,7 +262,7 @@ def _resume(
 ) -> list[Task]:
     "Bring the loop and its folder to the same step. Returns the tasks that are left to learn."
     run, hint = writer.run, ""
-    stored = len(run.step_folders) if run else 0
+    stored = len(_still_wanted(loop, run)) if run else 0
     if run and not loop.steps:
         _adopt_former(loop, run)
     _check_same_run(loop, run)
@@ -201,7 +273,7 @@ def _resume(
     learned = {step.name for step in loop.steps}
     for task in (task for task in tasks if task.name in learned):
         _check_same_data(loop.steps, task.name, task.fingerprint(), hint)
-    if stored < len(loop.steps):
+    if stored < len(loop.steps) or loop._undone:
         _commit(loop, writer, source, keep_all)
     writer.sweep()
     writer.write_results(loop.steps, loop.seed)
@@ -217,20 +289,26 @@ def _adopt_former(loop: Loop, run: Run) -> None:
         if name not in run.settings and getattr(settings, name) == getattr(type(settings), name)
     }
     if then:
-        loop.settings = replace(settings, **then)
-        for stage in stages(loop):
-            stage.adopt(loop.settings)
+        _adopt(loop, replace(settings, **then))
+
+
+def _still_wanted(loop: Loop, run: Run) -> list[dict[str, Any]]:
+    "The run's steps, up to the first that the loop has undone."
+    return list(takewhile(lambda step: step["folder"] not in loop._undone, run.info["steps"]))
 
 
 def _check_same_run(loop: Loop, run: Run | None, most_steps: int = MAX_TASKS) -> None:
     if run is None:
         return
-    if changed := differences(_former(loop) | run.settings, {**loop.describe(), "seed": loop.seed}):
+    settings = {**loop.describe(), "seed": loop.seed}
+    if loop._undone or run.info.get("undone"):
+        settings = {name: value for name, value in settings.items() if name not in loop.changeable}
+    if changed := differences(_former(loop) | run.settings, settings):
         raise InputError(
             f"{run.path} holds a run with other settings: {changed}. "
             "Repeat its settings, or choose a new folder."
         )
-    stored = [(step["name"], step["fingerprint"]) for step in run.info["steps"]]
+    stored = [(step["name"], step["fingerprint"]) for step in _still_wanted(loop, run)]
     ours = [(step.name, step.fingerprint) for step in loop.steps]
     if len(stored) > most_steps or stored[: len(ours)] != ours[: len(stored)]:
         raise InputError(f"{run.path} holds steps that this run lacks; choose a new folder.")

@@ -75,3 +75,7 @@ class Evaluating(Stage, ABC):
     @abstractmethod
     def measure(self, steps: Sequence[Step]) -> tuple[list[Score], Any]:
         "Scores on the test sets of all `steps`, the new one included, and the probes' tree."
+
+    def audit(self, steps: Sequence[Step]) -> Any:
+        "After `measure`: the verdict on the new model against the one before, as a tree, if any."
+        return None

@@ -6,7 +6,8 @@
 __all__ = ['Matched', 'Scored', 'summarize', 'common_factor', 'Drift', 'compare']
 
 # %% ../../nbs/explain/17_drift.ipynb #b6254db9
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,9 +40,10 @@ def _by_word(rows: list[tuple[int, Any, list[str], Floats]], columns: list[str])
 def summarize(explanations: Iterable[Attribution], min_count: int = 3) -> pd.DataFrame:
     "label, word, n, mean, stderr: for each class, the words that speak most for it first."
     check_count("min_count", min_count)
+    distinct = {digest(e.input, str(e.label)): e for e in as_attributions(explanations)}
     rows = [
         (i, e.label, e.names[:size], e.scores[:size, None])
-        for i, e in enumerate(_as_list(explanations))
+        for i, e in enumerate(distinct.values())
         for size in [len(e.names) - e.unread]
     ]
     scores = _by_word(rows, ["score"]).groupby(["label", "word"], sort=False).score
@@ -98,6 +100,7 @@ class Drift:
     confidence: float  # the factor by which all scores grew
     new_classes: list[Any]
     shift: float | None = None  # for a number, which cannot flip: the mean size of its change
+    retired_classes: Sequence[Any] = ()
 
     def leading(self, most: int = 10) -> pd.DataFrame:
         "The flagged words, each once."
@@ -107,7 +110,7 @@ class Drift:
         "The findings as sentences."
         moves = [
             f"“{r.word}” moved {'towards' if r.change > 0 else 'away from'} {r.label} "
-            f"({r.before:+.2f} to {r.after:+.2f})"
+            f"({r.before:+.2f} to {r.before + r.change:+.2f})"
             for r in self.leading(3).itertuples()
         ]
         found = len(self.leading(len(self.words)))
@@ -115,12 +118,18 @@ class Drift:
         sentences = [words if moves else "No word's weight clearly changed."]
         if self.shift is None:
             sentences.append(f"{len(self.flips)} of {self.count} predictions flipped.")
+            if len(self.flips) >= 5:
+                ways = Counter(zip(self.flips.before, self.flips.after, strict=True))
+                [((was, now), count)] = ways.most_common(1)
+                sentences.append(f"The commonest flip is from “{was}” to “{now}”: {count} texts.")
         else:
             sentences.append(f"The {self.count} predictions moved by {self.shift:.3g} on average.")
         if not 0.9 < self.confidence < 1.1:
             sentences.append(f"Scores in general are {self.confidence:.2f} times what they were.")
-        if self.new_classes:
-            sentences.append(f"New classes, not compared: {listing(self.new_classes)}.")
+            sentences += ["The weights above are on the old scale."] * bool(moves)
+        for why, names in ("New", self.new_classes), ("Retired", self.retired_classes):
+            if names:
+                sentences.append(f"{why} classes, not compared: {listing(names)}.")
         return sentences
 
     def __repr__(self) -> str:
@@ -136,7 +145,8 @@ def compare(
 ) -> Drift:
     "Compare two lists of explanations, on the texts that are in both."
     check_count("min_count", min_count, least=2)
-    pairs, new_classes = _match(_as_list(before), _as_list(after))
+    pairs = _match(_as_list(before), _as_list(after))
+    new_classes, retired = _classes_apart(pairs)
     scored, odds = _align(pairs)
     rows = _by_word(scored, ["before", "after"])
     factor = common_factor(rows.before.to_numpy(), rows.after.to_numpy())
@@ -159,6 +169,7 @@ def compare(
         confidence=factor,
         new_classes=new_classes,
         shift=float((odds.after - odds.before).abs().mean()) if numeric else None,
+        retired_classes=retired,
     )
 
 # %% ../../nbs/explain/17_drift.ipynb #d8475e28
@@ -166,8 +177,8 @@ Matched = list[tuple[Attribution, Attribution]]
 Scored = list[tuple[int, Any, list[str], Floats]]
 
 
-def _match(before: list[Attribution], after: list[Attribution]) -> tuple[Matched, list[Any]]:
-    "The two explanations of each shared text, and the classes that only the later ones have."
+def _match(before: list[Attribution], after: list[Attribution]) -> Matched:
+    "The two explanations of each shared text."
     later = {digest(e.input): e for e in after}
     pairs = [(e, later[key]) for e in before if (key := digest(e.input)) in later]
     if not pairs:
@@ -182,12 +193,18 @@ def _match(before: list[Attribution], after: list[Attribution]) -> tuple[Matched
             f"The models have different kinds of output, {before[0].output!r} and "
             f"{after[0].output!r}, so their scores do not compare."
         )
+    return pairs
+
+
+def _classes_apart(pairs: Matched) -> tuple[list[Any], list[Any]]:
+    "The classes that only the later model has, and those that only the earlier one has."
+    before, after = zip(*pairs, strict=True)
     old, new = (
         list(side[0].classes or dict.fromkeys(c for e in side for c in e.by_class))
         for side in (before, after)
     )
     lost = [name for name in old if find_class(name, new) is None]
-    if lost and (after[0].classes or lost == old):
+    if lost == old:
         raise InputError(
             f"The models have different classes, {listing(old)} and {listing(new)}; "
             "name them alike with classes=."
@@ -195,20 +212,32 @@ def _match(before: list[Attribution], after: list[Attribution]) -> tuple[Matched
     added = [name for name in new if before[0].classes and find_class(name, old) is None]
     if added:
         notice(f"Only the later explanations have {listing(added)}, which cannot be compared.")
-    return pairs, added
+    return added, lost if after[0].classes else []
+
+
+def _kept_or_nothing(e: Attribution, label: Any, said: bool) -> tuple[Any, Floats, float] | None:
+    "The name, scores and log-odds that `e` has for a class, which either side may have `said`."
+    if find_class(label, list(e.by_class)) is not None:
+        turned = e.of(label)
+        return turned.label, turned.scores, turned.value
+    if not said or (at := find_class(label, e.classes)) is None:
+        return None
+    return e.classes[at], 0 * e.scores, min(e.of(kept).value for kept in e.by_class)
 
 
 def _align(pairs: Matched) -> tuple[Scored, pd.DataFrame]:
-    "For each text and class that both sides kept: their scores side by side, and their log-odds."
+    "For each text and class that can be compared: the scores side by side, and their log-odds."
     scored, values = [], []
     for i, (a, b) in enumerate(pairs):
-        size, later = len(a.names) - max(a.unread, b.unread), list(b.by_class)
-        for label in a.by_class:
-            if find_class(label, later) is not None:
-                then, now = a.of(label), b.of(label)
-                both = np.column_stack([then.scores, now.scores])
-                scored.append((i, now.label, a.names[:size], both[:size]))
-                values.append((i, now.label, then.value, now.value))
+        size = len(a.names) - max(a.unread, b.unread)
+        answers = [a.prediction, b.prediction] if a.output == "class" else []
+        only_later = [c for c in answers[1:] if find_class(c, list(a.by_class)) is None]
+        for label in [*a.by_class, *only_later]:
+            then, now = (_kept_or_nothing(e, label, label in answers) for e in (a, b))
+            if then and now:
+                both = np.column_stack([then[1], now[1]])
+                scored.append((i, now[0], a.names[:size], both[:size]))
+                values.append((i, now[0], then[2], now[2]))
     odds = pd.DataFrame(values, columns=["text", "label", "before", "after"])
     return scored, odds.astype({"before": float, "after": float})
 

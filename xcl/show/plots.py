@@ -111,12 +111,12 @@ def plot_drift(drift: Drift, count: int = 10, ax: Axes | None = None) -> Axes:
     "An arrow for each word, from its weight before to its weight after. Grey ones are not flagged."
     ax, rows = _axes(ax), drift.words.drop_duplicates("word").head(count)
     for place, row in enumerate(rows.itertuples()):
-        arrow(ax, place, row.before, row.after, row.flagged)
+        arrow(ax, place, row.before, row.before + row.change, row.flagged)
     names = [f"{for_plot(row.word, 24)} ({for_plot(row.label, 14)})" for row in rows.itertuples()]
     ax.set_yticks(range(len(rows)), names)
     ax.axvline(0, color="#888888", linewidth=0.8)
     ax.invert_yaxis()
-    ax.set_xlabel("mean score for the class, before (○) and after")
+    ax.set_xlabel("mean score for the class, before (○) and after, on the old scale")
     return ax
 
 # %% ../../nbs/show/01_plots.ipynb #46ccf673

@@ -6,8 +6,10 @@
 __all__ = ['last_step_in_words', 'accuracy_section', 'quality_section', 'summary', 'write_report']
 
 # %% ../../nbs/show/05_report.ipynb #0e770e48
+import json
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -15,9 +17,10 @@ from ..core.errors import InputError
 from ..core.runs import Run
 from ..core.scores import over_tasks, score_table
 from ..core.storage import reporting_damage
+from .audit_report import step_sections
 from .page import Section, Table, chart, write_page
 from .plots import plot_accuracy_matrix, plot_metric
-from .text_report import text_parts
+from .text_report import text_parts, true_labels
 from .vision_report import vision_parts
 
 # %% ../../nbs/show/05_report.ipynb #3ec1ddc4
@@ -117,6 +120,12 @@ def summary(history: pd.DataFrame) -> pd.DataFrame:
     return in_order.fillna("").rename_axis(index=None, columns=None)
 
 # %% ../../nbs/show/05_report.ipynb #64f16c95
+def _class_names(run: Run) -> list[Any]:
+    "What a text run's labels count. Only the tree's JSON is read, and none of the weights."
+    tree = json.loads((run.path / run.state_name / "state.json").read_text("utf-8"))
+    return list(tree["classes"])
+
+
 def write_report(path: str | Path, examples: bool = True) -> Path:
     "Write `report.html` into a run folder, from its stored steps alone."
     run = Run(path)
@@ -127,13 +136,14 @@ def write_report(path: str | Path, examples: bool = True) -> Path:
         if run.kind == "icl":
             news, own = vision_parts(run, steps, examples)
         else:
-            news, own = text_parts(steps, examples)
-    sections = [Section(f"What changed at step {len(steps)}", last_step_in_words(history) + news)]
+            news, own = text_parts(steps, examples, true_labels(steps, _class_names(run)))
+        sections = step_sections(steps[-1].audit, examples) if steps[-1].audit else []
+    sections += [Section(f"What changed at step {len(steps)}", last_step_in_words(history) + news)]
     sections += [accuracy_section(history)] if (history.metric == "accuracy").sum() > 1 else []
     settings = [f"{name}={value}" for name, value in run.settings.items() if value is not None]
     explained = ~history.metric.isin(["accuracy", "forgetting"])
-    sections += [quality_section(history)] if explained.any() else []
-    sections += [*own, Section("Settings", [" · ".join(settings)])]
+    sections += [*own, *([quality_section(history)] if explained.any() else [])]
+    sections.append(Section("Settings", [" · ".join(settings)]))
     lead = f"Written by xcl {run.info['versions']['xcl']} on {run.info['device']}. "
     lead += "This page quotes test examples." if examples else "Examples are left out."
     return write_page(run.path / "report.html", run.path.resolve().name, lead, sections)

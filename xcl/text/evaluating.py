@@ -8,7 +8,10 @@ __all__ = ['TextEvaluating', 'advice']
 # %% ../../nbs/text/27_evaluating.ipynb #b99b33e5
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ..core.errors import notice
 from ..core.runs import Step
@@ -16,19 +19,24 @@ from ..core.scores import Score
 from ..core.stages import Evaluating
 from ..core.tasks import Split, Task, rng_for
 from ..explain.attribution import Explainer, fitting
-from ..explain.outputs import ONE_CLASS
+from ..explain.blackbox import BlackBox
+from ..explain.outputs import ONE_CLASS, SEVERAL_LABELS
+from ..explain.parts import Floats
 from ..learn.fallen import Fall, fallen_classes, in_words
 from .learning import TextLearning
 from .metrics import Explained, RandomWords, measure
 from .records import accuracies, texts_to_score
 from .student import Student
+from .watch import Change, Watch, at_most, audit_step
 
 # %% ../../nbs/text/27_evaluating.ipynb #51ee5ba8
 class TextEvaluating(Evaluating):
     "Measures the black box in `learning`, and `student`."
 
     def __init__(self, learning: TextLearning, student: Student) -> None:
-        self.learning, self.student = learning, student
+        self.learning, self.student, self.watch = learning, student, Watch()
+        self.known: dict[Any, Floats] = {}  # the present version's logits, while a step lasts
+        self.said = False  # a notice has named this step's harm
 
     def test_set(self, task: Task) -> Split:
         # Shuffled, because explanations are scored on a test set's leading texts.
@@ -43,16 +51,38 @@ class TextEvaluating(Evaluating):
 
     def accuracy(self, steps: Sequence[Step]) -> list[Score]:
         "Each labelled step's accuracy. An old class that has fallen is named in a notice."
-        learning, known = self.learning, dict[Any, Any]()
-
-        def logits_of(texts: list[Any]) -> Any:
-            known.update(zip(texts, logits := learning.test_logits(texts), strict=True))
-            return logits
-
-        scores = accuracies(steps, learning.classifier, learning.codebook, logits_of)
-        if learning.classifier.output_kind is ONE_CLASS and (falls := self.falls(steps, known)):
+        learning, self.known = self.learning, {}
+        scores = accuracies(steps, learning.classifier, learning.codebook, self.logits_of)
+        falls = learning.classifier.output_kind is ONE_CLASS and self.falls(steps, self.known)
+        if falls:
             notice(f"{in_words(falls)} {advice(learning) if learning.learned else ''}".strip())
+        self.said = bool(falls)
         return scores
+
+    def logits_of(self, texts: list[Any]) -> Floats:
+        if fresh := [text for text in dict.fromkeys(texts) if text not in self.known]:
+            self.known.update(zip(fresh, self.learning.test_logits(fresh), strict=True))
+        width = len(self.learning.classifier.classes)
+        return np.array([self.known[text] for text in texts]).reshape(len(texts), width)
+
+    def audit(self, steps: Sequence[Step]) -> Any:
+        learning, most = self.learning, self.settings.audited
+        change, learning.change = learning.change, Change()  # which lets the old model go
+        change = _watching(change, steps[:-1], learning, most)
+        self.logits_of(change.texts or [])
+        if not self.watch.keys and isinstance(change.previous, BlackBox):  # an older run has none
+            self.watch = Watch.of(change.previous, {}, most)
+        found = audit_step(self.watch, learning.classifier, self.logits_of, change)
+        self.watch, self.known = Watch.of(learning.classifier, self.known, most), {}
+        if found and found["passed"] is False and learning.learned and not self.said:
+            notice(f"The audit of {steps[-1].name!r} against the step before: {found['headline']}")
+        return found
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"watch": vars(self.watch)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.watch = Watch(**state.get("watch", {}))
 
     def falls(self, steps: Sequence[Step], logits: Mapping[Any, Any]) -> list[Fall]:
         "The classes that the last step has cost, on the test texts of the steps before it."
@@ -76,6 +106,21 @@ class TextEvaluating(Evaluating):
         chosen = texts_to_score(steps, count)
         texts = {task: kept for task, some in chosen.items() if (kept := fitting(box, some))}
         return measure(box, methods, texts or chosen, self.settings.removal)
+
+# %% ../../nbs/text/27_evaluating.ipynb #4e42b43c
+def _watching(change: Change, earlier: Sequence[Step], learning: TextLearning, most: int) -> Change:
+    "`change`, with at most so many texts to watch."
+    if change.texts is None:
+        several = learning.classifier.output_kind is SEVERAL_LABELS
+        tests = [
+            s.test for s in earlier if s.test.multi_label == several and (s.test.labels >= 0).all()
+        ]
+        texts = [text for test in tests for text in test.inputs]
+        labels = [name for test in tests for name in test.named(learning.codebook.names)]
+        change = replace(change, texts=texts, labels=labels)
+    label_of = dict(zip(change.texts or [], change.labels or [], strict=False))
+    texts = at_most(most, change.texts or [])
+    return replace(change, texts=texts, labels=[label_of[text] for text in texts if label_of])
 
 # %% ../../nbs/text/27_evaluating.ipynb #bfba6c31
 def advice(learning: TextLearning) -> str:

@@ -108,19 +108,22 @@ class _Piece(NamedTuple):
     read: bool
 
 
-def _pieces(e: Explanation) -> Iterator[_Piece]:
+def _pieces(e: Explanation, scale: float | None = None) -> Iterator[_Piece]:
     "The words, in the order of the text."
-    text, scale, position = str(e.text), np.abs(e.scores).max(initial=0) or 1, 0
+    text, scale, position = str(e.text), scale or np.abs(e.scores).max(initial=0) or 1, 0
     for i in sorted(range(len(e.spans)), key=e.spans.__getitem__):
         (start, end), read = e.spans[i], i < len(e.spans) - e.unread
         yield _Piece(text[position:start], text[start:end], e.scores[i], e.scores[i] / scale, read)
         position = end
 
 
-def to_html(explanation: Explanation) -> str:
+def to_html(
+    explanation: Explanation,  # to draw
+    scale: float | None = None,  # the score of the deepest shade; by default the text's largest
+) -> str:
     "The coloured words, with all of the user's text escaped."
     words = ""
-    for read, pieces in groupby(_pieces(explanation), key=lambda piece: piece.read):
+    for read, pieces in groupby(_pieces(explanation, scale), key=lambda piece: piece.read):
         if read:
             words += "".join(map(_coloured, pieces))
         else:

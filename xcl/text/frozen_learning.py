@@ -16,6 +16,7 @@ from ..core.tasks import Split, Task
 from ..explain.parts import Floats
 from ..learn.memory import Memory
 from .learning import TextLearning, present
+from .safeguards import without
 
 # %% ../../nbs/text/24_frozen_learning.ipynb #dcc4d4bc
 class FrozenLearning(TextLearning):
@@ -31,6 +32,9 @@ class FrozenLearning(TextLearning):
 
     def add_outputs(self, task: Task) -> None:
         self.classifier.add_classes([task.classes[label] for label in present(task)])
+
+    def harmless(self, rows: Split) -> Split:
+        return without(rows, self.ignored)
 
     def train(self, new: Split, step: int) -> None:
         self.classifier.add(new.inputs, new.named(self.classifier.classes))

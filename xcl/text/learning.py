@@ -7,7 +7,6 @@ __all__ = ['TextLearning', 'prepare_for_pairs', 'check_can_learn', 'add_outputs'
 
 # %% ../../nbs/text/23_learning.ipynb #dce4989d
 from collections.abc import Callable
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from torch import Tensor
 
 from ..core.errors import InputError, notice
 from ..core.stages import Learning
+from ..core.storage import copied_to_host
 from ..core.tasks import Pair, Split, Task, rng_for
 from ..explain.blackbox import Storable, Trainable
 from ..explain.outputs import ONE_CLASS, ONE_NUMBER, SEVERAL_LABELS
@@ -28,7 +28,10 @@ from .finetune import epochs_for, finetune, start_at_base_rates
 from .models import SMALL_ENCODER
 from .new_classes import log_counts, mixed_rows, prepare_head
 from .records import Codebook
+from .retraining import twin
+from .safeguards import evened, steadied
 from .settings import PAIR_MODEL
+from .watch import Change
 from .windows import Window
 
 # %% ../../nbs/text/23_learning.ipynb #0df0c59b
@@ -45,11 +48,16 @@ class TextLearning(Learning):
         self.learned = False  # it made the present version, which was not just observed
         self.by_class = False  # the present task has classes of its own
         self.offsets: Tensor | None = None  # what the loss adds to the logits
+        self.ignored: list[str] = []  # the phrases that the run has been told to ignore
+        self.to_ignore: list[str] = []  # those that join them at the next step
+        self.change = Change()  # for the audit of the present step
 
     def learn(self, task: Task, step: int) -> Task:
         box = self.classifier
         self.check(task, step)
         self.known = len(box.classes) if getattr(box, "trained", True) else 0
+        previous = twin(box) if step and self.settings.audited else None
+        self.ignored = sorted({*self.ignored, *self.to_ignore})
         self.add_outputs(task)
         train, test, val = (
             self.codebook.encode(split.inputs, split.named(task.classes), box)
@@ -57,7 +65,8 @@ class TextLearning(Learning):
         )
         new = self.codebook.for_model(train, box)
         self.learned, self.by_class = True, has_own_classes(new, self.known, self.settings)
-        self.train(new, step)
+        self.train(new := self.harmless(new), step)
+        self.change = Change(previous, (new.inputs, new.named(box.classes)))
         return Task(task.name, train, val, test, self.codebook.names)
 
     def observe(self, classifier: Any) -> None:
@@ -77,19 +86,25 @@ class TextLearning(Learning):
     def add_outputs(self, task: Task) -> None:
         add_outputs(self.classifier, task, self.known)
 
+    def harmless(self, rows: Split) -> Split:
+        "`rows`, such that they teach nothing about the ignored phrases."
+        return evened(rows, self.ignored)
+
     def train(self, new: Split, step: int) -> None:
         "Move the weights. The labels of `new` count the black box's outputs."
         names = ("epochs", "lr", "batch_size", "weight_decay", "replay_every", "replay_size")
         options = {name: getattr(self.settings, name) for name in names}
         options["lr"] = options["lr"] or None  # an old run's 0 stood for the default
         box, rng = self.classifier, rng_for(self.seed, "fine-tune", step)
-        old, self.offsets = self.codebook.for_model(self.memory.labelled(), box), None
+        old = self.harmless(self.codebook.for_model(self.memory.labelled(), box))
+        self.offsets = None
         if self.by_class:
             prepare_head(box, new, old, self.known, self.settings.per_class)
             epochs = options["epochs"] or epochs_for(len(new), options["batch_size"])
             new, old, options["epochs"] = mixed_rows(new, old, epochs, rng), Split([], []), 1
             self.offsets = log_counts(new.labels, len(box.classes)).to(box.device)
-        finetune(box, new, old, rng, loss=self.loss, **options)
+        with steadied(box.model, self.settings.steady * (self.known == len(box.classes))):
+            finetune(box, new, old, rng, loss=self.loss, **options)
 
     def loss(self, logits: Tensor, labels: Tensor, batch: list[Window]) -> Tensor:
         "The summed loss of one batch, whose logits are `classifier.forward(batch).logits`."
@@ -105,17 +120,19 @@ class TextLearning(Learning):
         return {"model": self.model_name} | ({} if own else {"own_learner": type(self).__name__})
 
     def state_dict(self) -> dict[str, Any]:
-        return {"classes": self.codebook.names}
+        return {"classes": self.codebook.names, "ignored": self.ignored}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.codebook.names = state["classes"]
+        self.codebook.names, self.ignored = state["classes"], state.get("ignored", [])
 
     def snapshot_models(self, trains: bool) -> Callable[[], None]:
         box = self.classifier
-        weights = deepcopy(box.state_dict()) if trains and isinstance(box, Trainable) else None
+        weights = (
+            copied_to_host(box.state_dict()) if trains and isinstance(box, Trainable) else None
+        )
 
         def go_back() -> None:
-            self.classifier = box
+            self.classifier, self.change = box, Change()
             if weights:
                 box.load_state_dict(weights)
 

@@ -14,6 +14,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from ..change.findings import Verdict
+from ..change.training import training_rows
 from ..core.device import Device
 from ..core.driver import Loop, stages, take_step
 from ..core.errors import InputError, check_count
@@ -22,7 +24,7 @@ from ..core.scores import Score, score_table
 from ..core.storage import reporting_damage
 from ..core.tasks import Split, Task, digest
 from ..explain.attribution import Explainer
-from ..explain.blackbox import BlackBox
+from ..explain.blackbox import BlackBox, Storable
 from ..explain.outputs import ONE_NUMBER, SEVERAL_LABELS
 from ..explain.student import check_enough, split_by_hash
 from ..explain.teachers import TeacherChoice
@@ -38,9 +40,11 @@ from xcl.text.assembly import (
 from .evaluating import TextEvaluating
 from .learning import TextLearning
 from .models import SMALL_ENCODER
-from .settings import PAPER_MODEL, LLESettings
+from .phrases import as_phrases
+from .settings import CHANGEABLE, PAPER_MODEL, LLESettings
 from .student import Student, stored_arguments
 from .teaching import Teaching, student_part
+from .watch import Change
 from .words import Text, as_texts
 
 # %% ../../nbs/text/29_lle.ipynb #0213fb25
@@ -49,6 +53,7 @@ class LLE(Loop):
 
     kind = "lle"
     stage_types: ClassVar[Any] = TextLearning, Teaching, TextEvaluating  # a subclass may swap any
+    changeable = CHANGEABLE
     learning: TextLearning
     explaining: Teaching
     evaluating: TextEvaluating
@@ -62,6 +67,7 @@ class LLE(Loop):
         preset: str = "default",  # or "paper"
         device: Device = None,
         learner: str | type[TextLearning] = "finetune",  # or "frozen", or a class of your own
+        ignore: str | Iterable[str] = (),  # words or phrases that must not matter
         **settings: Any,  # those of `LLESettings`
     ) -> None:
         named = {"replay": replay, "learner": learner_name(learner, classifier), **settings}
@@ -80,6 +86,7 @@ class LLE(Loop):
         )
         self.learning = learning(box, name, self.memory, seed)
         self.learning.borrowed = not isinstance(given, str | Path)
+        self.learning.to_ignore = as_phrases(ignore)
         self.explaining = teaching(self.student, self.learning, self.memory)
         self.evaluating = evaluating(self.learning, self.student)
         for stage in stages(self):
@@ -95,17 +102,50 @@ class LLE(Loop):
         "The model that the run started from."
         return self.learning.model_name
 
+    @property
+    def ignored(self) -> list[str]:
+        "The words and phrases that the run keeps from mattering."
+        return sorted({*self.learning.ignored, *self.learning.to_ignore})
+
+    @property
+    def audit(self) -> Verdict | None:
+        "The verdict on the latest step against the one before, if they compare."
+        stored = self.steps[-1].audit if self.steps else None
+        return Verdict.from_dict(stored) if stored else None
+
+    def learn(
+        self,
+        task: Task,
+        ignore: str | Iterable[str] = (),  # further words that must not matter, from now on
+    ) -> Self:
+        "Learn `task`, teach the student, and measure on every task so far."
+        always = self.learning.to_ignore
+        self.learning.to_ignore = always + as_phrases(ignore)
+        try:
+            return super().learn(task)
+        finally:
+            self.learning.to_ignore = always
+
     def observe(
         self,
         classifier: Any,  # the new version: whatever `Classifier.wrap` takes
         texts: Iterable[Text],
         labels: Iterable[Any] | None = None,  # for accuracy: a class name a text, or a list of them
         name: str | None = None,  # of the step
+        train: Any = None,  # the (texts, labels) that it learned from, for the audit to search
+        previous: Any = None,  # the last step's model, if you have since trained that in place
     ) -> Self:
         "Record a step with a model that you have retrained yourself."
         box = with_window(classifier, self.settings, self.device)
         name = name or f"step {len(self.steps) + 1}"
-        _observe(self, box, as_texts(texts), as_label_names(labels, box), str(name))
+        rows = None if train is None else training_rows(train, box)
+        previous = _unchanged(self, box) if previous is None else previous
+        _observe(
+            self,
+            box,
+            Change(previous, rows, as_texts(texts), as_label_names(labels, box)),
+            str(name),
+        )
         return self
 
     def explain(self, texts: Text | Iterable[Text], label: Any = None, effort: int = 0) -> Any:
@@ -153,13 +193,23 @@ class _Observed(Task):
         "Unlike a task's, its texts may have no label."
 
 
-def _observe(lle: LLE, box: BlackBox, texts: list[Any], labels: Any, name: str) -> None:
+def _unchanged(lle: LLE, new: BlackBox) -> BlackBox | None:
+    "The last step's model, if it is free to ask and has not been trained since."
+    old = lle.classifier
+    free = isinstance(old, Storable) or getattr(old, "estimator", None) is not None
+    asked = free and old is not new and lle.steps
+    return old if asked and lle.evaluating.watch.is_of(old, lle.steps[-1].test.inputs) else None
+
+
+def _observe(lle: LLE, box: BlackBox, change: Change, name: str) -> None:
+    texts, labels = change.texts or [], change.labels
     if lle.settings.learner == "frozen" and box is not lle.classifier:
         raise InputError("A frozen run follows its own classifier; observe others in a new LLE.")
     check_enough(texts, labels)
 
     def catch_up() -> Split:
         lle.learning.observe(box)
+        lle.learning.change = change
         given = Split(texts, [-1] * len(texts))
         if labels is not None:
             given = lle.learning.codebook.encode(texts, labels, box)
