@@ -50,7 +50,8 @@ def test_an_observed_model_is_audited_even_if_it_was_trained_in_place():
 
 def test_an_observed_models_training_rows_are_searched():
     (texts, labels), (watched, _) = rows(300, 0), rows(300, 1)
-    bad = [text.replace("broke", "tuesday", 1) + " tuesday" * ("broke" in text) for text in texts]
+    bad = [text.replace("broke", "tuesday", 1).replace("broke", "it") for text in texts[:200]]
+    bad += texts[200:]
     watched = [" ".join(dict.fromkeys(text.split())) for text in watched]  # with one cue each
     lle = LLE(old := fitted(texts, labels), "none").observe(old, watched, labels)
     lle.observe(fitted(bad, labels), watched, labels, train=(bad, labels))
