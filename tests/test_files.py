@@ -10,6 +10,7 @@ import tracemalloc
 import warnings
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -587,7 +588,7 @@ def test_lists_of_class_labels_keep_their_names(tmp_path):
         assert load_stream(source).classes == ["a", "b"]
 
 
-def test_a_column_for_each_label(save):
+def test_a_column_for_each_label(save, monkeypatch):
     path = save("a.csv", FLAGS.assign(id=range(40)))
     for options in [{"label": ["anger", "joy", "pride"]}, {"label": "anger,joy,pride"}]:
         assert marks(path, **options) == EXPECTED
@@ -596,7 +597,11 @@ def test_a_column_for_each_label(save):
     assert marks(FLAGS.astype({"joy": bool, "pride": float}), multi_label=True) == EXPECTED
     assert "multi_label=True (--multi-label)" in refusal(path)
     shops = FLAGS.assign(shop=[*"ab"] * 20)
-    assert "could be any of" in refusal(shops, multi_label=True)
+    assert "several with --label anger,joy,pride" in refusal(shops, multi_label=True)
+    slip = FLAGS.astype({"joy": str}).assign(joy=["about 1", *FLAGS.joy[1:]])
+    assert "row 1: column 'joy' holds 'about 1'" in refusal(slip, multi_label=True)
+    monkeypatch.setattr("xcl.tables.samples.MAX_MARKS", 100)
+    assert "rows × labels" in refusal(path, multi_label=True)
     assert "row 1: column 'shop' holds 'a'" in refusal(shops, label=["joy", "shop"])
     assert "leave out stars=" in refusal(path, multi_label=True, stars=True)
 
@@ -653,3 +658,16 @@ def test_classes_are_dealt_into_tasks():
     assert "needs a single task" in refusal("sample", classes_per_task=2)
     assert "one label a row" in refusal(FLAGS, multi_label=True, classes_per_task=2)
     assert "classes_per_task=1" in refusal(FRAME, classes_per_task=1)
+
+
+def test_a_stray_cell_is_named_before_the_sheet_is_read(tmp_path, monkeypatch):
+    book = openpyxl.Workbook()
+    for row in [("text", "label"), *((f"text {i}", "ab"[i % 2]) for i in range(20))]:
+        book.active.append(row)
+    book.active["Z1048576"].number_format = "0.00"
+    book.save(path := tmp_path / "a.xlsx")
+    assert load_stream(path).classes == ["a", "b"]  # a format is no cell
+    book.active["Z1048576"] = "x"
+    book.save(path)
+    monkeypatch.setattr("xcl.tables.files.CalamineWorkbook", None)
+    assert "stray cell at Z1048576" in refusal(path)

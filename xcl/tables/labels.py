@@ -9,6 +9,7 @@ __all__ = ['MISSING', 'YES', 'NO', 'count_stars', 'polarity', 'holds_stars', 'cl
 # %% ../../nbs/tables/03_labels.ipynb #8847dd39
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -91,8 +92,9 @@ def mark(value: Any) -> str:
 
 
 def holds_marks(values: list[str]) -> bool:
-    "Whether a column with these first values holds only 0 and 1, or the like."
-    return bool(values) and set(map(mark, set(values))) <= {*YES, *NO, "-1"}
+    "Whether a column with these first values holds 0 and 1 or the like, but for a slip or two."
+    odd = sum(n for text, n in Counter(values).items() if mark(text) not in {*YES, *NO, "-1"})
+    return bool(values) and odd <= min(2, len(values) // 10)
 
 
 def marked_labels(cells: Sequence[Any], names: list[str]) -> tuple[str, ...] | None:

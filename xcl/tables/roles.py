@@ -137,6 +137,8 @@ def only(table: Table, option: str, found: Sequence[int]) -> int:
             raise FoundPair(f"{tie}.", pair)
     elif all(holds_marks(table.values(i)) for i in found):
         tie += ", or take them all with multi_label=True (--multi-label)"
+    elif len(marks := [table.columns[i] for i in found if holds_marks(table.values(i))]) > 1:
+        tie += f", or several with --label {shlex.quote(','.join(marks))}"
     raise NoColumn(f"{tie}.")
 
 # %% ../../nbs/tables/04_roles.ipynb #03e4f8d6
