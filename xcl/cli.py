@@ -281,7 +281,11 @@ def make_parser(with_settings: bool = False) -> Parser:
     again = command(commands, "reproduce", "reproduce", "rerun a paper's experiments")
     again.add_argument("paper", choices=["lle", "icl"])
     again.add_argument("--out", type=Path, metavar="DIR", required=True, help="repeat it to resume")
-    again.add_argument("--scale", choices=["tiny", "cpu", "paper"], help="paper on a GPU, else cpu")
+    scales = ["tiny", "cpu", "gpu", "paper"]
+    again.add_argument("--scale", choices=scales, help="gpu on a GPU, else cpu")
+    again.add_argument("--model", help="for lle: a name or folder, in place of the scale's")
+    again.add_argument("--workers", type=int, metavar="N", help="jobs that run at once")
+    again.add_argument("--minutes", type=float, metavar="N", help="begin no job after this time")
     again.add_argument("--seeds", type=int, metavar="N")
     again.add_argument("--only", action="append", metavar="NAME", help="jobs whose names hold this")
     again.add_argument("--dry-run", action="store_true", help="list the jobs and their time")

@@ -57,7 +57,8 @@ class Scale:
     lime_steps: tuple[int, ...]  # at which they are measured
     scored: int  # test texts at each step; 0 for all
     seeds: int
-    pass_seconds: float  # to predict one text on one core, for estimates
+    pass_seconds: float  # to predict one text, for estimates
+    epoch_seconds: float = 0  # to train the student on one text, where that is not like a pass
 
 
 _UNCAPPED = {"taught": 0, "replayed": 0}
@@ -76,6 +77,20 @@ SCALES = {
         scored=0,
         seeds=3,
         pass_seconds=0.2,
+    ),
+    "gpu": Scale(
+        data={"source": "amazon", "limit": 2000, "max_words": 60},
+        model=PAPER_MODEL,
+        shared=_UNCAPPED,
+        tagger={"optimizer": "adamw", "student_lr": 3e-4, "student_epochs": 12},
+        teacher_samples=100,
+        lime_texts={"taught": 600, "replayed": 192},
+        lime=(100, 1000),
+        lime_steps=(1, 5, 10),
+        scored=600,
+        seeds=1,
+        pass_seconds=0.0004,  # the host's share: making and tokenizing an altered copy
+        epoch_seconds=0.001,  # 8 ms to launch the kernels of a batch of 8
     ),
     "cpu": Scale(
         data={"source": "amazon", "limit": 500, "max_words": 25},
@@ -276,14 +291,15 @@ def jobs_of(scale: Scale, seed: int, out: Path, device: Device) -> list[Job]:
 
     add(LEADER, "black box", run.black_box, 18 * new, needs=None)
     epochs = (PRESETS["paper"] | scale.tagger)["student_epochs"]
+    passes_a_lesson = scale.epoch_seconds / scale.pass_seconds or 1 / 1.5
     teachers = [("lrp", 4, {}), ("lime", scale.teacher_samples, scale.lime_texts)]
     for teacher, passes, caps in teachers:
-        asked = {"none": caps.get("taught", new), "old": 0, "fresh": caps.get("replayed", old)}
-        for replay, suffix in REPLAYS.items():
-            work = partial(run.tagger, teacher, replay)
-            cost = epochs * caps.get("taught", new) / 1.5 + passes * asked[replay]
-            needs = LEADER if replay == "none" else f"{teacher}-none"
-            add(f"{teacher}-{replay}", f"LLE-{teacher}{suffix}", work, cost, needs)
+        training = epochs * caps.get("taught", new) * passes_a_lesson
+        asking = passes * (caps.get("taught", new) + caps.get("replayed", old))
+        for replay in ("fresh", "old", "none"):
+            work, method = partial(run.tagger, teacher, replay), f"LLE-{teacher}{REPLAYS[replay]}"
+            cost, needs = (asking, LEADER) if replay == "fresh" else (0, f"{teacher}-fresh")
+            add(f"{teacher}-{replay}", method, work, training + cost, needs)
 
     scored = scale.scored or 11_000
     for name, make in {"LRP": AbsoluteLRP, "LRP-signed": LRP}.items():
