@@ -439,6 +439,13 @@ def test_read_texts(save, name, content):
     assert read_texts(save(name, content)) == ["Cheap, but fine", '"Good", they said']
 
 
+def test_a_txt_file_with_a_header_is_a_table(save):
+    for content in ("id\ttext\n1\tgood\n2\tbad\n", "text,label\ngood,1\nbad,0\n"):
+        assert read_texts(save("a.txt", content)) == ["good", "bad"]
+    assert read_texts(save("a.txt", "__label__1 good\n__label__0 bad\n")) == ["good", "bad"]
+    assert read_texts(save("a.txt", "Text, mostly\nbad\n")) == ["Text, mostly", "bad"]
+
+
 def test_read_texts_says_when_it_guessed(save):
     path = save("a.csv", "shop,remark\nA,Cheap but fine\n")
     with pytest.warns(Notice, match="'remark' is taken for the text"):

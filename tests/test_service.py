@@ -17,7 +17,7 @@ from sklearn.svm import LinearSVC
 
 import xcl
 from xcl.explain import lesson_set
-from xcl.text import LLE, LRP, Classifier, Lime, Student
+from xcl.text import LLE, LRP, Classifier, FrozenClassifier, Gates, Lime, Pair, Student
 
 pytestmark = pytest.mark.filterwarnings("ignore::xcl.Notice")
 
@@ -105,11 +105,38 @@ def test_a_student_and_its_model_can_be_pickled(clf, texts):
     assert (scores(pickle.loads(pickle.dumps(direct)), texts) == scores(direct, texts)).all()
 
 
+@pytest.fixture(params=["pairs", "labels", "prompt", "frozen"])
+def other_kind(request, tiny, model_folder, writer, texts):
+    """Explainers of a model that is no plain classifier, and inputs for them."""
+    box = {
+        "pairs": lambda: Classifier.wrap(tiny(num_labels=1)),
+        "labels": lambda: Classifier.from_pretrained(tiny(num_labels=3), multi_label=True),
+        "prompt": lambda: Classifier.from_prompt(writer("gpt2"), "{text}:", ["good", "not good"]),
+        "frozen": lambda: FrozenClassifier(model_folder, size=64).add(texts[:8], [*"ab"] * 4),
+    }[request.param]()
+    inputs = list(map(Pair, texts, texts[::-1])) if request.param == "pairs" else texts
+    gates = [] if request.param == "prompt" else [Gates(box)]
+    return [Student(box, **QUICK).fit(inputs), Lime(box, 6), *gates], inputs[:4]
+
+
+def test_any_kind_of_model_serves_threads_and_can_be_pickled(other_kind):
+    explainers, inputs = other_kind
+    assert_threads_agree([(explainer, one) for one in inputs for explainer in explainers])
+    for explainer in explainers:
+        again = pickle.loads(pickle.dumps(explainer))
+        assert scores(again, inputs).tolist() == scores(explainer, inputs).tolist()
+
+
 def test_four_threads_get_the_answers_of_one(clf, texts):
     student = Student(clf, **QUICK).fit(texts)
     clf.model.train()
-    explainers = [student, Lime(clf, 6, removal="mask"), LRP(clf)]
-    jobs = [(explainer, f"{text} </s>") for text in texts[:20] for explainer in explainers]
+    explainers = [student, Lime(clf, 6, removal="mask"), LRP(clf), Gates(clf)]
+    assert_threads_agree([(one, f"{text} </s>") for text in texts[:12] for one in explainers])
+    assert all(layer.training for layer in clf.model.modules())
+
+
+def assert_threads_agree(jobs):
+    """Each job is an explainer and an input."""
 
     def work(job):
         return job[0].explain(job[1]).scores.tolist()
@@ -122,7 +149,6 @@ def test_four_threads_get_the_answers_of_one(clf, texts):
     finally:
         sys.setswitchinterval(usual)
     assert torch.equal(torch.get_rng_state(), state)
-    assert all(layer.training for layer in clf.model.modules())
 
 
 def test_lrp_works_on_frozen_weights_in_inference_mode(clf, texts):

@@ -19,7 +19,7 @@ from .repairing import repair
 from ..change.thresholds import Thresholds
 from ..core.draw import for_terminal
 from ..core.errors import InputError
-from ..core.storage import reporting_damage
+from ..core.storage import check_seal, reporting_damage, seal
 from ..core.tasks import digest
 from ..explain.blackbox import BlackBox, find_class
 from ..explain.outputs import SEVERAL_LABELS
@@ -92,6 +92,7 @@ def repair_files(
         first, *rest = fixed.repair.in_words()
         outcome = Section(first.rstrip("."), rest, tone="good" if fixed.repair.helped else "bad")
         write_page(made / "repair.html", "Repair", "changes.csv has each mended row.", [outcome])
+        seal(made, sorted(file.name for file in made.iterdir() if file.is_file()))
         if out.exists():
             out.rmdir()
         made.rename(out)
@@ -101,6 +102,7 @@ def repair_files(
 def _recorded(folder: Path) -> tuple[dict[str, Any], dict[str, float]]:
     if not (file := folder / "audit.json").is_file():
         raise InputError(f"{folder} has no audit.json; give the --out folder of xcl audit.")
+    check_seal(folder, file.name)
     with reporting_damage(file):
         stored = json.loads(file.read_text("utf-8"))
         if stored["format"] > FORMAT:

@@ -38,9 +38,9 @@ def pick_device(device: Device = None) -> torch.device:
         ) from error
 
 # %% ../../nbs/core/04_device.ipynb #03c56e88
-def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+def send(tensor: torch.Tensor, device: str | torch.device) -> torch.Tensor:
     "`tensor` on `device`, without waiting where that is safe."
-    return tensor.to(device, non_blocking=tensor.is_cpu and device.type == "cuda")
+    return tensor.to(device, non_blocking=tensor.is_cpu and torch.device(device).type == "cuda")
 
 # %% ../../nbs/core/04_device.ipynb #7a4d8580
 def device_for_doubles(device: torch.device) -> torch.device:

@@ -18,7 +18,7 @@ from torch import Tensor
 from ..core.device import Device
 from ..core.errors import InputError, check_choice, check_count, listing, notice
 from ..core.runs import Run, read_steadily
-from ..core.storage import reporting_damage
+from ..core.storage import check_seal, reporting_damage
 from ..explain.blackbox import BlackBox, as_classes, with_classes
 from ..explain.outputs import ONE_CLASS, ONE_NUMBER, SEVERAL_LABELS, Output
 from .adapters import load_lora, lora_notes, save_lora, unwrapped
@@ -181,6 +181,7 @@ def _save(box: Classifier, folder: Path) -> None:
 def _load(kind: type[Classifier], folder: Path, device: Device) -> TokenModel:
     from transformers import AutoTokenizer
 
+    check_seal(folder, "*.json", "*.safetensors")
     notes = json.loads((folder / "xcl.json").read_text(encoding="utf-8"))
     if not notes["stock_class"]:
         raise InputError(
