@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import xcl
-from xcl.text import Classifier, FrozenClassifier, Gates, Pair, Student
+from xcl.explain.teachers import Gradients, Perturbations
+from xcl.text import LLE, Classifier, FrozenClassifier, Gates, Pair, Student
 
 pytestmark = pytest.mark.filterwarnings("ignore::xcl.Notice")
 
@@ -91,3 +92,47 @@ def test_gates_agree_across_devices(model_folder, device):
 def test_settings_that_only_masks_have_are_refused(clf):
     with pytest.raises(xcl.InputError, match="Gates draw no masks"):
         Student(clf, "gates", samples=10)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "teacher"),
+    [
+        ("bert", {}, Gradients),
+        ("labels", {}, Gradients),
+        ("bert", {"samples": 9}, Perturbations),
+        ("bert", {"removal": "mask"}, Perturbations),
+        ("gpt2", {}, Perturbations),
+        ("fnet", {}, Perturbations),
+        ("prompt-t5", {}, Perturbations),
+    ],
+)
+def test_the_default_teacher_uses_gradients_where_they_suit(kind, settings, teacher, make):
+    assert type(Student(make(kind), **settings).make_teacher()) is teacher
+
+
+def test_a_model_with_no_backward_pass_is_taught_by_masks(clf):
+    clf.model.classifier.register_forward_hook(lambda _, __, logits: logits.detach())
+    assert type(Student(clf).make_teacher()) is Perturbations
+
+
+@pytest.mark.parametrize("teacher", ["gates", "lime"])
+def test_a_budget_caps_the_passes_of_the_model(teacher, clf, sentences):
+    rows = []
+
+    def count(layer, inputs, logits):
+        rows.append(len(logits))
+        if logits.requires_grad:
+            logits.register_hook(lambda gradient: rows.append(len(gradient)))
+
+    clf.model.classifier.register_forward_hook(count)
+    Student(clf, teacher, budget=300, student_epochs=2).fit(sentences)
+    assert 150 < sum(rows) <= 300
+
+
+def test_a_run_taught_by_masks_goes_on_so_under_the_default(model_folder, stream, quick, tmp_path):
+    settings = {**quick, "samples": None}
+    LLE(model_folder, "lime", **settings).run(stream[:1], tmp_path)
+    resumed = LLE(model_folder, **settings).run(stream[:2], tmp_path)
+    assert type(resumed.student.make_teacher()) is Perturbations
+    with pytest.raises(xcl.InputError, match="teacher was 'lime'"):
+        LLE(model_folder, "gates", **settings).run(stream, tmp_path)

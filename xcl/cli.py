@@ -164,8 +164,8 @@ def make_parser(with_settings: bool = False) -> Parser:
     )
     text.add_argument(
         "--teacher",
-        choices=["gates", "lime", "lime-package", "lrp", "none"],
-        help="none teaches no student",
+        choices=["auto", "gates", "lime", "lime-package", "lrp", "none"],
+        help="auto takes gates if the model suits them, else lime; none teaches no student",
     )
     about = "a word or phrase that must not matter; the run remembers it"
     text.add_argument("--ignore", action="append", metavar="WORD", help=about)

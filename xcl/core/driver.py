@@ -290,6 +290,8 @@ def _adopt_former(loop: Loop, run: Run) -> None:
     }
     if then:
         _adopt(loop, replace(settings, **then))
+    for stage in stages(loop):
+        stage.keep_choices(run.settings)
 
 
 def _still_wanted(loop: Loop, run: Run) -> list[dict[str, Any]]:

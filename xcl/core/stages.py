@@ -25,6 +25,9 @@ class Stage:
         "Work under `settings` from now on."
         self.settings = settings
 
+    def keep_choices(self, stored: dict[str, Any]) -> None:
+        "Where the user left the choice to xcl, take what a resumed run's `run.json` records."
+
     def describe(self) -> dict[str, Any]:
         "What `run.json` records of this stage beyond the settings, as JSON values."
         return {}

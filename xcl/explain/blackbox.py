@@ -41,6 +41,11 @@ class BlackBox(ABC):
         "What the logits mean."
         return ONE_CLASS
 
+    @property
+    def suits_gates(self) -> bool:
+        "Whether it has gates, and their gradients explain it better than as many masks would."
+        return False
+
     @abstractmethod
     def logits(self, inputs: list[Any], masked: bool = False, /) -> Floats:
         "len(inputs) × len(classes). `masked` says that the inputs hold the mask token on purpose."
@@ -90,6 +95,10 @@ class BlackBox(ABC):
     def low_precision(self) -> AbstractContextManager[Any]:
         "A block in which answers may be less exact, if that makes them quicker."
         return nullcontext()
+
+    def lowest_precision(self) -> AbstractContextManager[Any]:
+        "The same, on a CPU too."
+        return self.low_precision()
 
     def keeping_answers(self) -> AbstractContextManager[Any]:
         "A block of many calls. If it fails, a model that is paid for keeps them for the next try."

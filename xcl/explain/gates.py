@@ -80,6 +80,11 @@ class Gates(Scorer):
         self.passes, self.guesser = passes, guesser
         self.predicts_scores = bool(guesser and guesser.predicts_scores)
 
+    @property
+    def calls(self) -> int:
+        "Forward and backward passes for one input, with the prediction and the scaling."
+        return self.passes * calls_a_pass(self.classifier) + 2
+
     def read(self, inputs: list[Any], /) -> list[Reading]:
         return (self.guesser or self.classifier).read(inputs)
 

@@ -157,7 +157,7 @@ class Head(Network):
         errors = ((fitted - targets).square() * weights[:, None]).sum((1, 2))
         relative = send(torch.tensor([one.relative for one in lessons]), scores.device)
         own = (targets.square() * weights[:, None]).sum((1, 2)) + 0.05 * self.scale**2
-        return (errors / torch.where(relative, own, self.scale**2)).mean()
+        return torch.mean(errors / torch.where(relative, own, self.scale**2))
 
 # %% ../../nbs/explain/10_networks.ipynb #a72bbbf7
 def _stacked(lessons: Sequence[Lesson], parts: int, classes: int) -> tuple[Any, Any, Any]:

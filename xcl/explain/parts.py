@@ -145,4 +145,4 @@ def in_one_block(rows: Sequence[torch.Tensor]) -> torch.Tensor:
     flat, real = torch.cat(list(rows)), leading([len(row) for row in rows])
     places = send(torch.from_numpy(np.flatnonzero(real)), flat.device)
     block = flat.new_zeros(real.size, *flat.shape[1:]).index_copy_(0, places, flat)
-    return block.unflatten(0, real.shape)
+    return torch.unflatten(block, 0, real.shape)

@@ -40,6 +40,12 @@ class StudentSettings(Settings):
         ["if-cheap", "always", "never"],
         formerly="never",
     )
+    budget: int | None = setting(None, "the most model calls to teach with, a step", formerly=None)
+    min_gain: float = setting(
+        0.05,
+        "stop teaching when twice the texts cut the loss by less than this share; 0 never does",
+        formerly=0.0,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,7 +60,7 @@ class StudentSettings(Settings):
     ) -> bool:
         "Whether to do without a network. Whoever chose a teacher or the tagger wants one."
         if self.direct == "if-cheap":
-            return teacher == "lime" and self.network == "head" and box.is_cheap(inputs)
+            return teacher in ("auto", "lime") and self.network == "head" and box.is_cheap(inputs)
         return self.direct == "always"
 
     def new_network(
@@ -71,10 +77,12 @@ class StudentSettings(Settings):
     def training(
         self,
         texts: int,  # how many
+        again: bool = False,  # whether it has met half of them
     ) -> dict[str, Any]:
         "The options of `train_student`, for so many new inputs."
+        epochs = int(np.clip(3200 / texts, 8, 40)) // (2 if again else 1)
         return {
-            "epochs": self.student_epochs or int(np.clip(3200 / texts, 8, 40)),
+            "epochs": self.student_epochs or epochs,
             "lr": self.student_lr,
             "batch_size": self.student_batch,
             "replay_size": self.student_replay,

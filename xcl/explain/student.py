@@ -8,6 +8,7 @@ __all__ = ['predict_scores', 'check_enough', 'split_by_hash', 'beside_lime', 'St
 # %% ../../nbs/explain/16_student.ipynb #a5ac559d
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
@@ -21,15 +22,15 @@ from ..core.scores import Score, score_table
 from ..core.tasks import digest, rng_for
 from .attribution import Scorer, check_sizes, fitting
 from .blackbox import HasStates
+from .course import teach_in_portions, within_budget
 from .direct import Direct
-from .lesson_set import LessonSet, first_round, later_round
+from .lesson_set import LessonSet, first_round
 from .lime import Lime
 from .metrics import RandomScores, faithfulness
 from .networks import Batch, Network
 from .outputs import Output
 from .parts import Floats, Reading, similar_sizes
 from .refine import Refined
-from .replay import train_student
 from .settings import StudentSettings
 from .teachers import TEACHERS, Lesson, Teacher, TeacherChoice, make_teacher
 
@@ -119,22 +120,17 @@ def _teach(
     box, teacher = student.classifier, student.make_teacher()
     if not train:
         raise InputError(f"None of the {box.parts.nouns[0]}s is small enough to learn from.")
+    settings, rng = student.settings, rng_for(student.seed, "student", student.rounds)
+    validation = validation[:64] if settings.min_gain else validation
+    inputs = within_budget(settings.budget, teacher, train, validation, replayed)
     network = _network_to_train(student, train[0])
     with LessonSet(network, box.output_kind, student.read) as lessons:
-        new, old, check = (
-            first_round(lessons, items, student.read, teacher, box.parts.length)
-            for items in (train, replayed, validation)
-        )
-        if not new:
-            whole, part = box.parts.nouns
-            raise InputError(f"None of the {whole}s has a {part} to learn from.")
-        reused = {digest(item.input) for item in replayed if isinstance(item, Lesson)}
-        fresh = [one for one in new + old + check if digest(one.reading.input) not in reused]
-        options = student.settings.training(len(new))
-        if rounds := getattr(teacher, "later_rounds", 0):
-            options |= {"revise": partial(later_round, lessons, fresh, teacher), "rounds": rounds}
-        rng = rng_for(student.seed, "student", student.rounds)
-        train_student(lessons, new, old, check, rng, **options)
+        read, length = student.read, box.parts.length
+        ask = partial(first_round, lessons, read=read, teacher=teacher, length=length)
+        new = teach_in_portions(lessons, ask, teacher, inputs, settings, rng)
+    if not new:
+        whole, part = box.parts.nouns
+        raise InputError(f"None of the {whole}s has a {part} to learn from.")
     return lessons.network, [one.lesson for one in new]
 
 # %% ../../nbs/explain/16_student.ipynb #1612383c
@@ -171,11 +167,12 @@ class Student(Scorer):
     learned_from: str  # the black box's fingerprint
     held_out: list[Any]
     rounds: int  # how often it has been taught
+    taught: int  # the new inputs that the last round used
 
     def __init__(
         self,
         classifier: Any,  # the model to explain
-        teacher: TeacherChoice = "lime",  # a name, an explainer, or a function that makes one
+        teacher: TeacherChoice = "auto",  # a name, an explainer, or a function that makes one
         seed: int = 0,
         device: Device = None,  # by default the classifier's
         **settings: Any,  # those of `StudentSettings`
@@ -193,11 +190,13 @@ class Student(Scorer):
         inputs: Any,  # some hundreds or thousands; it needs no labels
         /,
         teacher: TeacherChoice | None = None,  # another one, from now on
+        budget: int | None = None,  # the most model calls that a `fit` takes, from now on
     ) -> Self:
         "Learn to explain the black box on inputs like these."
         if np.ndim(teacher):  # type: ignore[arg-type]
             raise InputError("A student learns from the model, not from labels; leave them out.")
         self.teacher, parts = self.teacher if teacher is None else teacher, self.classifier.parts
+        self.settings = self.settings if budget is None else replace(self.settings, budget=budget)
         check_enough(inputs := parts.check(inputs), noun=parts.nouns[0])
         self.study(*split_by_hash(inputs, self.seed, most_tested=50))
         return self
@@ -218,7 +217,7 @@ class Student(Scorer):
             with seeded(self.seed, "student", self.rounds), self.classifier.keeping_answers():
                 self.network, lessons = _teach(self, train, validation, replayed)
         self.direct, self.learned_from = direct, self.classifier.fingerprint()
-        self.held_out, self.rounds = held_out[:50], self.rounds + 1
+        self.held_out, self.rounds, self.taught = held_out[:50], self.rounds + 1, len(lessons)
         vars(self).pop("quality", None)
         return lessons
 
@@ -267,9 +266,8 @@ class Student(Scorer):
 
     def state_dict(self) -> dict[str, Any]:
         "All that teaching changes."
-        state = {
-            key: getattr(self, key) for key in ("learned_from", "held_out", "rounds", "direct")
-        }
+        plain = "learned_from", "held_out", "rounds", "direct", "taught"
+        state = {key: getattr(self, key) for key in plain}
         if network := self.network:
             state["network"] = [network.size, network.classes, network.state_dict()]
         return state
@@ -278,6 +276,7 @@ class Student(Scorer):
         "Put that back."
         self.learned_from, self.held_out = state["learned_from"], state["held_out"]
         self.rounds, self.direct, self.network = state["rounds"], state.get("direct", False), None
+        self.taught = state.get("taught", 0)
         if "network" in state:
             self.network = _stored_network(self, *state["network"])
         vars(self).pop("quality", None)

@@ -79,6 +79,7 @@ class Teacher(Protocol):
 
     It may also have `later_rounds`, a count, and `test(readings, guesses, round)`, which gives a
     further lesson for each reading from the student's present scores for its main class.
+    `budget=` needs its `calls`, the most model calls that it spends on an input.
     """
 
     def teach(self, readings: list[Reading]) -> list[Lesson]:
@@ -93,6 +94,10 @@ class Perturbations:
     samples: int = 27
     seed: int = 0
     removal: str = "delete"
+
+    @property
+    def calls(self) -> int:
+        return self.samples
 
     @property
     def aimed(self) -> int:
@@ -139,10 +144,14 @@ class Gradients:
 
     gates: Gates
 
+    @property
+    def calls(self) -> int:
+        return self.gates.calls - 1  # the input has been read
+
     def teach(self, readings: list[Reading]) -> list[Lesson]:
         box = self.gates.classifier
         classes = [box.output_kind.to_explain(reading.logits) for reading in readings]
-        with box.low_precision():
+        with box.lowest_precision():
             scores = self.gates.score(readings, classes)
         return [
             Lesson(reading.input, [box.classes[c] for c in kept], own, relative=True)
@@ -155,6 +164,10 @@ class Imitation:
     "Teaches the finished scores of an explainer."
 
     explainer: Explainer
+
+    @property
+    def calls(self) -> int | None:
+        return getattr(self.explainer, "samples", None) or getattr(self.explainer, "calls", None)
 
     def teach(self, readings: list[Reading]) -> list[Lesson]:
         explanations = self.explainer.explain([reading.input for reading in readings])
@@ -183,7 +196,13 @@ def _gates(box: BlackBox, samples: int | None, seed: int, removal: str, finished
     return Gradients(Gates(box, passes=2))
 
 
-TEACHERS: dict[str, Callable[..., Any]] = {"lime": _lime, "gates": _gates}
+def _auto(box: BlackBox, samples: int | None, seed: int, removal: str, finished: bool) -> Any:
+    wants_masks = samples or removal != "delete" or finished
+    make = _gates if not wants_masks and box.suits_gates else _lime
+    return make(box, samples, seed, removal, finished)
+
+
+TEACHERS: dict[str, Callable[..., Any]] = {"auto": _auto, "lime": _lime, "gates": _gates}
 
 # %% ../../nbs/explain/08_teachers.ipynb #8bcdf709
 def make_teacher(

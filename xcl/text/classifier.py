@@ -9,6 +9,7 @@ __all__ = ['Classifier', 'open_saved']
 import json
 import re
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from ..core.storage import check_seal, reporting_damage
 from ..explain.blackbox import BlackBox, as_classes, with_classes
 from ..explain.outputs import ONE_CLASS, ONE_NUMBER, SEVERAL_LABELS, Output
 from .adapters import load_lora, lora_notes, save_lora, unwrapped
+from .attention import causal_layers
 from .frozen import FrozenClassifier
 from .functions import FunctionClassifier, from_estimator, is_estimator
 from xcl.text.models import (
@@ -39,7 +41,7 @@ from xcl.text.models import (
     window_of,
 )
 from .prompts import PromptClassifier, load_language_model
-from .tokens import TokenModel
+from .tokens import TokenModel, gates_work
 from .windows import Window
 
 # %% ../../nbs/text/13_classifier.ipynb #949a40aa
@@ -104,6 +106,10 @@ class Classifier(TokenModel):
             return SEVERAL_LABELS
         is_number = config.problem_type == "regression" or config.num_labels == 1
         return ONE_NUMBER if is_number else ONE_CLASS
+
+    @cached_property
+    def suits_gates(self) -> bool:
+        return not causal_layers(self.model) and gates_work(self)
 
     def run_batch(self, batch: list[Window], states: bool) -> tuple[Tensor, Any]:
         output = self.forward(batch, output_hidden_states=states)

@@ -8,6 +8,7 @@ __all__ = ['Loss', 'with_replay', 'epochs_for', 'check_rate', 'finetune', 'start
 # %% ../../nbs/text/14_finetune.ipynb #752584b9
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,7 @@ def finetune(
     replay_every: int | None = None,
     replay_size: int | None = None,
     loss: Loss | None = None,  # by default that of the classifier's output
+    bfloat16: str = "if-native",  # where the passes use it: also "gpu" or "never"
 ) -> None:
     "Train `classifier` in place. Labels count its classes, as indices or as columns."
     check_rate(lr)
@@ -73,13 +75,15 @@ def finetune(
     optimizer = torch.optim.AdamW(weights, lr, weight_decay=weight_decay, fused=True)
     schedule = warm_then_fall(optimizer, len(batches))
     optimizer.zero_grad()  # an interrupted step may have left some
-    with in_mode(model, training=True), torch.enable_grad():
+    rounding = {"if-native": classifier.lowest_precision, "gpu": classifier.low_precision}
+    with in_mode(model, training=True), torch.enable_grad(), _sparse_embeddings(model):
         for batch in progress(batches, "Fine-tuning"):
-            _add_gradients(classifier, batch, weights, loss)
+            _add_gradients(classifier, batch, weights, loss, rounding.get(bfloat16, nullcontext))
             torch.nn.utils.clip_grad_norm_(weights, 1.0)
             optimizer.step()
-            optimizer.zero_grad()
+            optimizer.zero_grad(set_to_none=False)  # keeps their memory
             schedule.step()
+    optimizer.zero_grad()
     if not all(weight.isfinite().all() for weight in weights):
         raise InputError(f"Fine-tuning diverged at a learning rate of {lr:g}; lower it.")
     agree_on(model)
@@ -92,24 +96,36 @@ def _weights_to_train(model: Any) -> list[torch.Tensor]:
         model.float()
     return [weight for weight in model.parameters() if weight.requires_grad]
 
+# %% ../../nbs/text/14_finetune.ipynb #da464afe
+@contextmanager
+def _sparse_embeddings(model: torch.nn.Module) -> Iterator[None]:
+    tables = [layer for layer in model.modules() if isinstance(layer, torch.nn.Embedding)]
+    changed = [table for table in tables if table.weight.is_cpu and not table.sparse]
+    for table in changed:
+        table.sparse = True
+    try:
+        yield
+    finally:
+        for table in changed:
+            table.sparse = False
+
 
 def _add_gradients(
-    classifier: Classifier, batch: Split, weights: list[torch.Tensor], loss: Loss
+    classifier: Classifier, batch: Split, weights: list[torch.Tensor], loss: Loss, rounding: Any
 ) -> None:
-    # A batch of long texts goes through in parts, so that memory does not depend on their length.
     windows = classifier.windows(batch.inputs)
 
     def add(part: list[Window]) -> None:
         labels = torch.from_numpy(batch.labels[[window.owner for window in part]])
-        with classifier.low_precision():
+        with rounding():
             logits = classifier.forward(part).logits.float()
         value = loss(logits, send(labels, logits.device), part)
         # Not backward(): a part that runs out of memory must leave no half-added gradients.
         gradients = torch.autograd.grad(value / len(windows), weights, allow_unused=True)
         for weight, gradient in zip(weights, gradients, strict=True):
             if gradient is not None:
-                total = gradient if weight.grad is None else weight.grad + gradient
-                weight.grad = total.contiguous()
+                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+                weight.grad += gradient
 
     for part in classifier.batches(windows):
         halving(add, part)

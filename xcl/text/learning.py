@@ -104,7 +104,7 @@ class TextLearning(Learning):
             new, old, options["epochs"] = mixed_rows(new, old, epochs, rng), Split([], []), 1
             self.offsets = log_counts(new.labels, len(box.classes)).to(box.device)
         with steadied(box.model, self.settings.steady * (self.known == len(box.classes))):
-            finetune(box, new, old, rng, loss=self.loss, **options)
+            finetune(box, new, old, rng, loss=self.loss, bfloat16=self.settings.bfloat16, **options)
 
     def loss(self, logits: Tensor, labels: Tensor, batch: list[Window]) -> Tensor:
         "The summed loss of one batch, whose logits are `classifier.forward(batch).logits`."

@@ -61,7 +61,7 @@ class LLE(Loop):
     def __init__(
         self,
         classifier: Any = None,  # what `Classifier.wrap` takes; MiniLM, or the paper's DistilBERT
-        teacher: TeacherChoice = "lime",  # a name, "none", or a function that makes an explainer
+        teacher: TeacherChoice = "auto",  # a name, "none", or a function that makes an explainer
         replay: str = "fresh",  # the student's replayed lessons: "fresh", "old" or "none"
         seed: int = 0,
         preset: str = "default",  # or "paper"

@@ -68,6 +68,7 @@ class LRP(WordScorer):
     "AttnLRP for BERT, DistilBERT and RoBERTa. It costs about three model calls a text."
 
     classifier: Classifier
+    calls = 5  # at most, with three classes to score
 
     def __init__(
         self,

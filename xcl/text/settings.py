@@ -42,6 +42,12 @@ class LLESettings(StudentSettings):
         least=0,
         formerly=0,
     )
+    bfloat16: str = setting(
+        "if-native",
+        "where fine-tuning computes in bfloat16",
+        ["if-native", "gpu", "never"],
+        formerly="gpu",
+    )
     steady: float = setting(
         0.0, "the share of the old weights that a step keeps; try 0.6 for fewer flips", formerly=0.0
     )
@@ -60,7 +66,7 @@ class LLESettings(StudentSettings):
 
 # These may differ when a step is learned again after an undo.
 CHANGEABLE = ["epochs", "lr", "batch_size", "weight_decay", "replay_every", "replay_size"]
-CHANGEABLE += ["per_class", "steady", "taught", "replayed", "scored", "audited"]
+CHANGEABLE += ["per_class", "steady", "taught", "replayed", "scored", "audited", "budget"]
 
 PAPER_MODEL = "distilbert/distilbert-base-uncased"
 # A sentence encoder has never compared two texts in one window, and a reranker has.
@@ -70,5 +76,5 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"epochs": 1, "lr": 1e-5, "batch_size": 8, "replay_every": 800, "replay_size": 64}
     | {"removal": "mask", "network": "tagger", "width": 512, "layers": 4, "optimizer": "sgd"}
     | {"student_lr": 1e-4, "student_epochs": 50, "student_batch": 8, "student_replay": 8}
-    | {"taught": 0, "replayed": 0, "scored": 0, "per_class": 0},
+    | {"taught": 0, "replayed": 0, "scored": 0, "per_class": 0, "bfloat16": "gpu", "min_gain": 0.0},
 }

@@ -52,9 +52,10 @@ class Student(student.Student, WordScorer):
         self,
         texts: Iterable[Text],  # some hundreds or thousands; it needs no labels
         teacher: TeacherChoice | None = None,  # another one, from now on
+        budget: int | None = None,  # the most model calls that a `fit` takes, from now on
     ) -> Self:
         "Learn to explain the black box on texts, or pairs, like these."
-        return super().fit(texts, teacher)
+        return super().fit(texts, teacher, budget)
 
     def explain(
         self,

@@ -71,6 +71,10 @@ class Teaching(Explaining):
     def adopt(self, settings: Any) -> None:
         self.settings, self.student.settings = settings, StudentSettings(**student_part(settings))
 
+    def keep_choices(self, stored: dict[str, Any]) -> None:
+        if self.student.teacher == "auto" and stored.get("teacher") == "lime":  # the old default
+            self.student.teacher = "lime"
+
     def describe(self) -> dict[str, Any]:
         return self.student.describe()
 
