@@ -3,7 +3,11 @@ project:
 
 format:
   html:
-    theme: default
+    theme:
+      light: default
+      dark: [default, dark.scss]
+    respect-user-color-scheme: true
+    highlight-style: a11y
     css: site.css
     grid:
       body-width: 900px
@@ -18,33 +22,67 @@ filters: [site.lua]
 website:
   search: true
   page-navigation: true
+  navbar:
+    left:
+      - { text: Manual, href: index.ipynb }
+      - { text: Reference, href: reference/index.ipynb }
+      - { text: Source, href: guides/work_on_xcl.ipynb }
+  # A page that is in two menus is shown with the first.
   sidebar:
-    style: docked
-    collapse-level: 1
-    contents:
-      - index.ipynb
-      - section: Guides
-        contents: guides/*
-      - section: Core
-        contents: core/*
-      - section: Tables
-        contents: tables/*
-      - section: Explaining
-        contents: explain/*
-      - section: Learning
-        contents: learn/*
-      - section: Auditing
-        contents: change/*
-      - section: Text
-        contents: text/*
-      - section: Images
-        contents: vision/*
-      - section: Showing results
-        contents: show/*
-      - section: Both halves
-        contents: api/*
-      - section: Experiments
-        contents: experiments/*
-      - auto: "0*.ipynb"
+    - title: Manual
+      style: docked
+      collapse-level: 2
+      contents:
+        - { text: Overview, href: index.ipynb }
+        - guides/install.ipynb
+        - section: Guides
+          contents:
+            - guides/watch_a_retrained_model.ipynb
+            - guides/learn_from_your_files.ipynb
+            - guides/learn_new_classes.ipynb
+            - guides/your_own_images.ipynb
+            - guides/explain_your_model.ipynb
+            - section: Other kinds of text model
+              contents:
+                - guides/lora.ipynb
+                - guides/pairs_and_rerankers.ipynb
+                - guides/several_labels.ipynb
+                - guides/prompts.ipynb
+            - guides/serve_explanations.ipynb
+            - guides/gpus_and_colab.ipynb
+            - guides/add_a_method.ipynb
+        - section: Understand
+          contents:
+            - guides/how_it_works.ipynb
+            - guides/glossary.ipynb
+            - section: Results
+              contents:
+                - experiments/18_speed.ipynb
+                - experiments/20_new_classes.ipynb
+                - experiments/01_text_benchmarks.ipynb
+                - experiments/19_kinds.ipynb
+                - experiments/02_vision_benchmarks.ipynb
+                - experiments/09_lle_results.ipynb
+                - experiments/10_icl_results.ipynb
+            - guides/promises_and_limits.ipynb
+            - guides/credits.ipynb
+            - guides/changelog.ipynb
+    - title: Reference
+      contents: reference/*
+    - title: Source
+      collapse-level: 1
+      contents:
+        - guides/work_on_xcl.ipynb
+        - { section: Core, contents: core/* }
+        - { section: Tables, contents: tables/* }
+        - { section: Explaining, contents: explain/* }
+        - { section: Learning, contents: learn/* }
+        - { section: Auditing, contents: change/* }
+        - { section: Text, contents: text/* }
+        - { section: Images, contents: vision/* }
+        - { section: Showing results, contents: show/* }
+        - { section: Both halves, contents: api/* }
+        - { section: Experiments, contents: experiments/* }
+        - auto: "0*.ipynb"
 
 metadata-files: [nbdev.yml]

@@ -33,3 +33,32 @@ function RawBlock(block)
     :gsub("<script[^>]*>define%('jquery'.-</script>", "")
   return block
 end
+
+-- Equations that stand side by side are cut apart at \qquad, so that they can wrap.
+function Math(math)
+  if math.mathtype ~= "DisplayMath" then return nil end
+  local text = math.text:find("\\begin") and math.text or math.text:gsub("\\qquad", "\0")
+  local pieces = pandoc.List()
+  for piece in text:gmatch("[^\0]+") do
+    pieces:insert(pandoc.Math("DisplayMath", piece))
+  end
+  return pandoc.Span(pieces, { class = "equations" })
+end
+
+local function text_of(cell) return pandoc.utils.stringify(cell.contents) end
+
+-- On a narrow screen a table of sentences stacks, each cell under its column's name, and a table of
+-- numbers scrolls.
+function Table(tbl)
+  local names, longest = tbl.head.rows[1] and tbl.head.rows[1].cells:map(text_of) or {}, 0
+  for _, body in ipairs(tbl.bodies) do
+    for _, row in ipairs(body.body) do
+      for i, cell in ipairs(row.cells) do
+        longest = math.max(longest, #text_of(cell))
+        local name = names[i + #tbl.colspecs - #row.cells] or ""
+        if i > 1 and #tbl.colspecs > 2 and name ~= "" then cell.attributes["data-column"] = name end
+      end
+    end
+  end
+  return pandoc.Div(tbl, { class = longest > 32 and "scrolls stacks" or "scrolls" })
+end

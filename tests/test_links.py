@@ -23,6 +23,23 @@ def test_the_notebooks_link_to_files_that_exist():
     assert broken == []
 
 
+def test_every_guide_is_in_the_menu_and_every_entry_exists():
+    menu = set(re.findall(r"\w+/\w+\.ipynb", (ROOT / "_quarto.yml").read_text("utf-8")))
+    assert {f"guides/{path.name}" for path in ROOT.glob("nbs/guides/*.ipynb")} - menu == set()
+    assert [entry for entry in menu if not (ROOT / "nbs" / entry).exists()] == []
+
+
+def test_every_plot_is_described():
+    bare = [
+        f"{path.name}: {cell['id']}"
+        for path in ROOT.glob("nbs/*/*.ipynb")
+        for cell in json.loads(path.read_text("utf-8"))["cells"]
+        if any("image/png" in output.get("data", {}) for output in cell.get("outputs", []))
+        if "fig-alt" not in "".join(cell["source"])
+    ]
+    assert bare == [], 'start these cells with #| fig-alt: "..."'
+
+
 class Page(HTMLParser):
     """A page's anchors, the addresses that it links to, and those that it loads."""
 

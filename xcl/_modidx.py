@@ -1402,6 +1402,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'xcl.show.plots': { 'xcl.show.plots._axes': ('show/plots.html#_axes', 'xcl/show/plots.py'),
                                 'xcl.show.plots._bars': ('show/plots.html#_bars', 'xcl/show/plots.py'),
                                 'xcl.show.plots.arrow': ('show/plots.html#arrow', 'xcl/show/plots.py'),
+                                'xcl.show.plots.method_styles': ('show/plots.html#method_styles', 'xcl/show/plots.py'),
                                 'xcl.show.plots.plot_accuracy_matrix': ('show/plots.html#plot_accuracy_matrix', 'xcl/show/plots.py'),
                                 'xcl.show.plots.plot_drift': ('show/plots.html#plot_drift', 'xcl/show/plots.py'),
                                 'xcl.show.plots.plot_explanation': ('show/plots.html#plot_explanation', 'xcl/show/plots.py'),
