@@ -13,6 +13,7 @@ format:
       body-width: 900px
       margin-width: 180px
     code-overflow: wrap
+    include-after-body: site.html
     toc: true
     format-links: false
     html-math-method: mathml
@@ -22,6 +23,7 @@ filters: [site.lua]
 website:
   search: true
   page-navigation: true
+  bread-crumbs: false
   navbar:
     left:
       - { text: Manual, href: index.ipynb }
@@ -68,7 +70,7 @@ website:
             - guides/credits.ipynb
             - guides/changelog.ipynb
     - title: Reference
-      contents: reference/*
+      contents: [reference/index.ipynb, auto: "reference/*"]
     - title: Source
       collapse-level: 1
       contents:

@@ -60,5 +60,7 @@ function Table(tbl)
       end
     end
   end
+  -- The browser chooses widths better than Pandoc does.
+  tbl.colspecs = tbl.colspecs:map(function(column) return { column[1] } end)
   return pandoc.Div(tbl, { class = longest > 32 and "scrolls stacks" or "scrolls" })
 end

@@ -84,7 +84,7 @@ def _add_image_reading(command: Parser) -> None:
     add = command.add_argument
     add("source", help="a folder of images, a benchmark such as split-mnist, or 'sample'")
     add("--scenario", choices=["task", "domain", "class"], help="what is known at test time")
-    add("--classes-per-task", type=int, metavar="N")
+    add("--classes-per-task", type=int, metavar="N", help="2 by default")
     add("--size", type=int, metavar="N", help="resize the images to N×N")
     add("--limit", type=int, metavar="N", help="use a random N images of each task")
     add("--seed", type=int, metavar="S", help="0 by default")
@@ -105,7 +105,7 @@ def _add_audit(command: Parser) -> None:
     add = command.add_argument
     command.epilog = "Exit codes: 0 passed, 1 failed, 2 a mistake, 3 too few inputs."
     add("old", metavar="OLD", help="a Hugging Face name or folder, or a run")
-    add("new", metavar="NEW")
+    add("new", metavar="NEW", help="the model to judge, in any of those forms")
     add("--file", metavar="F", required=True, help="the inputs to watch, with labels if it can")
     _add_text_column(command)
     add("--label", action=_Columns, metavar="COL", help="the column of labels")
@@ -169,7 +169,9 @@ def make_parser(with_settings: bool = False) -> Parser:
     )
     about = "a word or phrase that must not matter; the run remembers it"
     text.add_argument("--ignore", action="append", metavar="WORD", help=about)
-    text.add_argument("--preset", choices=["default", "paper"])
+    text.add_argument(
+        "--preset", choices=["default", "paper"], help="paper takes the LLE paper's settings"
+    )
     if with_settings:
         from xcl.text.settings import LLESettings
 
@@ -188,9 +190,13 @@ def make_parser(with_settings: bool = False) -> Parser:
     about = "how maps are made: pda by default; on a --model, by a student"
     add("--saliency", choices=["pda", "gradcam", "student", "none"], help=about)
     add("--masking", choices=["residual", "gate"], help="how the attention's mask is applied")
-    add("--attention", choices=["saliency", "circles", "flat", "shuffled", "none"])
+    add(
+        "--attention",
+        choices=["saliency", "circles", "flat", "shuffled", "none"],
+        help="the mask over new tasks' pictures; circles, flat and shuffled are controls",
+    )
     add("--coreset", type=int, metavar="N", help="images kept of each task; 200 by default")
-    add("--epochs", type=int, metavar="N")
+    add("--epochs", type=int, metavar="N", help="passes over each task")
 
     learners = commands.add_parser("learners", help="compare learners over several seeds")
     halves = learners.add_subparsers(required=True, metavar="text|vision")
@@ -208,10 +214,10 @@ def make_parser(with_settings: bool = False) -> Parser:
     vision = command(halves, "vision", "learners_vision", "compare learners on a stream of images")
     _add_image_reading(vision)
     _add_table(vision, "vcl, ewc and replay")
-    vision.add_argument("--epochs", type=int, metavar="N")
+    vision.add_argument("--epochs", type=int, metavar="N", help="passes over each task")
 
     explain = command(commands, "explain", "explain", "explain texts or images with a run")
-    explain.add_argument("run", type=Path)
+    explain.add_argument("run", type=Path, help="the run's folder")
     explain.add_argument(
         "inputs", nargs="*", metavar="TEXT|IMAGE", help="for pairs, two texts each"
     )
@@ -254,10 +260,12 @@ def make_parser(with_settings: bool = False) -> Parser:
     compare.add_argument(
         "before", metavar="MODEL_A", help="a Hugging Face name or folder, or a run"
     )
-    compare.add_argument("after", metavar="MODEL_B")
+    compare.add_argument("after", metavar="MODEL_B", help="the later model")
     compare.add_argument("--file", metavar="F", required=True, help="the texts to compare them on")
     _add_text_column(compare)
-    compare.add_argument("--out", type=Path, metavar="DIR", required=True)
+    compare.add_argument(
+        "--out", type=Path, metavar="DIR", required=True, help="for the report and the tables"
+    )
 
     inspect = command(
         commands, "inspect", "inspect", "show what would be read from a source", False
@@ -266,27 +274,29 @@ def make_parser(with_settings: bool = False) -> Parser:
     inspect.add_argument("--rows", action="store_true", help="print each row as a line of JSON")
 
     evaluate = command(commands, "evaluate", "evaluate", "measure a run's student against LIME")
-    evaluate.add_argument("run", type=Path)
+    evaluate.add_argument("run", type=Path, help="the run's folder")
     evaluate.add_argument(
         "--lime", type=int, nargs="+", metavar="N", help="samples; 100 by default"
     )
     evaluate.add_argument("--texts", type=int, metavar="N", help="test texts; 100 by default")
 
     report = command(commands, "report", "report", "write a run's report.html again", False)
-    report.add_argument("run", type=Path)
+    report.add_argument("run", type=Path, help="the run's folder")
     report.add_argument(
         "--no-examples", dest="examples", action="store_false", help="quote no data"
     )
 
     again = command(commands, "reproduce", "reproduce", "rerun a paper's experiments")
-    again.add_argument("paper", choices=["lle", "icl"])
+    again.add_argument("paper", choices=["lle", "icl"], help="lle for texts, icl for images")
     again.add_argument("--out", type=Path, metavar="DIR", required=True, help="repeat it to resume")
     scales = ["tiny", "cpu", "gpu", "paper"]
     again.add_argument("--scale", choices=scales, help="gpu on a GPU, else cpu")
     again.add_argument("--model", help="for lle: a name or folder, in place of the scale's")
     again.add_argument("--workers", type=int, metavar="N", help="jobs that run at once")
     again.add_argument("--minutes", type=float, metavar="N", help="begin no job after this time")
-    again.add_argument("--seeds", type=int, metavar="N")
+    again.add_argument(
+        "--seeds", type=int, metavar="N", help="how many; by default the scale's own number"
+    )
     again.add_argument("--only", action="append", metavar="NAME", help="jobs whose names hold this")
     again.add_argument("--dry-run", action="store_true", help="list the jobs and their time")
 

@@ -42,12 +42,12 @@ class Audit(Verdict):
 
     def __init__(
         self,
-        answers: Answers,
-        limits: Thresholds,
-        causes: Causes,
-        train: Training | None = None,
-        groups: Any = None,
-        title: str = "Audit",
+        answers: Answers,  # of both models, on the watched inputs
+        limits: Thresholds,  # what makes it fail
+        causes: Causes,  # how to search this kind of input for causes
+        train: Training | None = None,  # the rows that the new model learned from
+        groups: Any = None,  # a group for each input, as `xcl.audit` takes them
+        title: str = "Audit",  # of the report
     ) -> None:
         self.answers, self.limits, self.causes, self.train = answers, limits, causes, train
         self.groups, self.title = groups, title

@@ -32,12 +32,12 @@ class ExplainCallback(TrainerCallback):
 
     def __init__(
         self,
-        texts: Iterable[Text],
-        out: str | Path,
+        texts: Iterable[Text],  # to explain at each checkpoint; give hundreds
+        out: str | Path,  # the run folder
         labels: Iterable[Any] | None = None,  # for accuracy: a class name a text, or a list of them
-        tokenizer: Any = None,
+        tokenizer: Any = None,  # by default the `Trainer`'s
         train: Any = None,  # the (texts, labels) that are being learned, for the audit to search
-        **options: Any,
+        **options: Any,  # those of `LLE`
     ) -> None:
         self.texts, self.labels = as_texts(texts), None if labels is None else list(labels)
         check_enough(self.texts, self.labels)

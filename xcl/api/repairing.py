@@ -41,7 +41,7 @@ def repair(
     seed: int = 0,
     device: Device = None,
     **options: Any,  # epochs, lr, batch_size or weight_decay, for fine-tuning
-) -> Any:
+) -> Any:  # a model that explains, predicts and saves as `new` does
     "A repaired copy of `new`. Its `.repair` says what that fixed and what it cost."
     ignored, (box, causes, memory) = as_phrases(ignore), _trainable(new, device, options)
     rows = _rows_to_mend(box, result, train, ignored)

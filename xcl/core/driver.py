@@ -99,7 +99,11 @@ class Loop:
     def _read_state(self, folder: Path) -> None:
         self.load_state_dict(load_tree(folder / "state"))
 
-    def restore(self, run: Run, weights: bool = True) -> Self:
+    def restore(
+        self,
+        run: Run,
+        weights: bool = True,  # whether to take the stored model too
+    ) -> Self:
         "Take over a stored run. Without `weights`, the model that learns stays as it was given."
         with reporting_damage(run.state):
             self.steps, self._back, self._stored_at = run.steps(), None, run.path.resolve()
@@ -117,10 +121,10 @@ class Loop:
 
     def run(
         self,
-        stream: Iterable[Task],
-        out: str | Path,
+        stream: Iterable[Task],  # tasks, in the order to learn them
+        out: str | Path,  # the run folder; give it again to resume
         on_step: Callable[[Self], object] | None = None,  # called after each commit
-        keep_all: bool = False,
+        keep_all: bool = False,  # keep the model of every step
     ) -> Self:
         "Learn the tasks that the run in `out` lacks, and commit after each."
         tasks, source = list(stream), getattr(stream, "options", {})

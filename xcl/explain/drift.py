@@ -37,7 +37,10 @@ def _by_word(rows: list[tuple[int, Any, list[str], Floats]], columns: list[str])
     return table.groupby(["label", "word", "text"], sort=False, as_index=False).mean()
 
 
-def summarize(explanations: Iterable[Attribution], min_count: int = 3) -> pd.DataFrame:
+def summarize(
+    explanations: Iterable[Attribution],  # of many texts, by one model
+    min_count: int = 3,  # the fewest texts that a word must be in
+) -> pd.DataFrame:
     "label, word, n, mean, stderr: for each class, the words that speak most for it first."
     check_count("min_count", min_count)
     distinct = {digest(e.input, str(e.label)): e for e in as_attributions(explanations)}
@@ -93,16 +96,19 @@ def _borne_out(rows: pd.DataFrame, table: pd.DataFrame, moves: pd.DataFrame, flo
 class Drift:
     "How two versions' reasons differ on `count` texts."
 
-    words: pd.DataFrame
-    texts: pd.DataFrame
-    flips: pd.DataFrame
-    count: int
+    words: pd.DataFrame  # label, word, n, before, after, change, stderr, flagged
+    texts: pd.DataFrame  # those whose scores moved, furthest first
+    flips: pd.DataFrame  # text, before, after: the predictions that changed
+    count: int  # of the texts that both explained
     confidence: float  # the factor by which all scores grew
-    new_classes: list[Any]
+    new_classes: list[Any]  # those that only the later version has
     shift: float | None = None  # for a number, which cannot flip: the mean size of its change
-    retired_classes: Sequence[Any] = ()
+    retired_classes: Sequence[Any] = ()  # those that only the earlier version has
 
-    def leading(self, most: int = 10) -> pd.DataFrame:
+    def leading(
+        self,
+        most: int = 10,  # how many
+    ) -> pd.DataFrame:
         "The flagged words, each once."
         return self.words[self.words.flagged].drop_duplicates("word").head(most)
 
@@ -137,11 +143,11 @@ class Drift:
 
 
 def compare(
-    before: Iterable[Attribution],
-    after: Iterable[Attribution],
-    min_count: int = 3,
-    alpha: float = 0.05,
-    min_change: float = 0.25,
+    before: Iterable[Attribution],  # the old version's explanations
+    after: Iterable[Attribution],  # the new version's, of the same texts
+    min_count: int = 3,  # the fewest texts that a word must be in
+    alpha: float = 0.05,  # the share of flags that may be false
+    min_change: float = 0.25,  # the least change to flag, over a typical top word's score
 ) -> Drift:
     "Compare two lists of explanations, on the texts that are in both."
     check_count("min_count", min_count, least=2)

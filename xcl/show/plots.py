@@ -116,7 +116,11 @@ def _bars(ax: Axes, words: list[str], values: np.ndarray) -> None:
     ax.invert_yaxis()
 
 
-def plot_explanation(explanation: Explanation, count: int = 10, ax: Axes | None = None) -> Axes:
+def plot_explanation(
+    explanation: Explanation,  # of one text
+    count: int = 10,  # of words
+    ax: Axes | None = None,
+) -> Axes:
     "The `count` strongest words as bars, in the order of the text."
     ax, strongest = _axes(ax), np.sort(np.argsort(-np.abs(explanation.scores))[:count])
     _bars(ax, [explanation.words[i] for i in strongest], explanation.scores[strongest])
@@ -135,7 +139,11 @@ def arrow(ax: Axes, place: int, before: float, after: float, flagged: bool) -> N
         ax.plot(after, place, ">" if after > before else "<", color=colour)
 
 
-def plot_drift(drift: Drift, count: int = 10, ax: Axes | None = None) -> Axes:
+def plot_drift(
+    drift: Drift,  # what `compare` gave
+    count: int = 10,  # of words
+    ax: Axes | None = None,
+) -> Axes:
     "An arrow for each word, from its weight before to its weight after. Grey ones are not flagged."
     ax, rows = _axes(ax), drift.words.drop_duplicates("word").head(count)
     for place, row in enumerate(rows.itertuples()):
@@ -148,7 +156,10 @@ def plot_drift(drift: Drift, count: int = 10, ax: Axes | None = None) -> Axes:
     return ax
 
 # %% ../../nbs/show/01_plots.ipynb #46ccf673
-def plot_words_over_time(weights: pd.DataFrame, ax: Axes | None = None) -> Axes:
+def plot_words_over_time(
+    weights: pd.DataFrame,  # steps × words: each word's mean score
+    ax: Axes | None = None,
+) -> Axes:
     "A line for each column of `weights`, whose rows are steps."
     ax = _axes(ax)
     for (word, values), colour, marker in zip(weights.items(), cycle(_COLOURS), cycle("os^DvP")):

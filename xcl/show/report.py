@@ -126,7 +126,10 @@ def _class_names(run: Run) -> list[Any]:
     return list(tree["classes"])
 
 
-def write_report(path: str | Path, examples: bool = True) -> Path:
+def write_report(
+    path: str | Path,  # the run's folder
+    examples: bool = True,  # whether to quote some of the run's texts or pictures
+) -> Path:
     "Write `report.html` into a run folder, from its stored steps alone."
     run = Run(path)
     if not (steps := run.steps()):

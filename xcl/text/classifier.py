@@ -56,11 +56,11 @@ class Classifier(TokenModel):
     def __init__(
         self,
         model: Any,  # with or without a peft adapter
-        tokenizer: Any,
+        tokenizer: Any,  # the model's own; it must be a fast one
         classes: Iterable[Any] | None = None,  # names for the outputs; the config's by default
         max_length: int | None = None,  # tokens read at once; the model's window by default
         long: str = "truncate",  # or "windows", to read all of a longer text
-        batch_size: int = 256,
+        batch_size: int = 256,  # the most texts in one pass
         device: Device = None,
         multi_label: bool = False,  # take a sigmoid of each output, whatever the config says
     ) -> None:
@@ -79,7 +79,7 @@ class Classifier(TokenModel):
     def from_pretrained(
         cls,
         name: str | Path,  # of a model or an adapter, on the hub or in a folder
-        dtype: Any = torch.float32,
+        dtype: Any = torch.float32,  # of the weights, whatever the checkpoint's
         untrained: bool = False,  # let the head be new, for `LLE` to train
         **options: Any,  # those of `Classifier`
     ) -> "Classifier":
@@ -95,7 +95,10 @@ class Classifier(TokenModel):
         return classifier
 
     @staticmethod
-    def wrap(thing: Any, device: Device = None) -> Any:
+    def wrap(
+        thing: Any,  # any of those
+        device: Device = None,
+    ) -> Any:  # a `BlackBox` on texts
         "The black box for a pipeline, a scikit-learn estimator, a name, a folder or a black box."
         return _wrap(thing, device)
 
@@ -115,7 +118,10 @@ class Classifier(TokenModel):
         output = self.forward(batch, output_hidden_states=states)
         return output.logits, output.get("hidden_states") or output.get("encoder_hidden_states")
 
-    def name_classes(self, names: Sequence[Any]) -> None:
+    def name_classes(
+        self,
+        names: Sequence[Any],  # one for each output
+    ) -> None:
         "If the outputs are only `LABEL_0`, `LABEL_1`, ..., take them for `names`, in order."
         if self.trained and _unnamed(self.classes) and not set(names) <= set(self.classes):
             classes = [*names[: len(self.classes)], *self.classes[len(names) :]]
@@ -145,7 +151,11 @@ class Classifier(TokenModel):
         _save(self, Path(folder))
 
     @classmethod
-    def load(cls, folder: str | Path, device: Device = None) -> Any:
+    def load(
+        cls,
+        folder: str | Path,  # as given to `save`
+        device: Device = None,
+    ) -> Any:  # the black box, of the kind that was saved
         "Open what `save` wrote, as data only: no pickle, no network, no code named by the folder."
         return _load(cls, Path(folder), device)
 

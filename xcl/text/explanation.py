@@ -27,10 +27,10 @@ class Explanation(Attribution):
     "Why a model gives `text` the class `label`. `str(text)[start:end]` is a span's word."
 
     text: Any  # a string or a Pair
-    words: list[str]
-    spans: list[Span]
-    scores: Floats
-    label: Any
+    words: list[str]  # in the order of the text, punctuation included
+    spans: list[Span]  # the start and end of each word
+    scores: Floats  # what each word adds to the log-odds of `label`
+    label: Any  # the class that is explained
     probability: Any  # None if the output is a number
     unread: int = 0  # the last of `words`, beyond the model's window; they score 0
     others: dict[Any, tuple[Any, Floats]] = field(default_factory=dict)  # probability, scores
@@ -75,7 +75,10 @@ class Explanation(Attribution):
         return {key: value for key, value in plain.items() if unsaid.get(key, ...) != value}
 
     @classmethod
-    def from_dict(cls, plain: Mapping[str, Any]) -> Self:
+    def from_dict(
+        cls,
+        plain: Mapping[str, Any],  # as parsed from JSON
+    ) -> Self:
         "The explanation that `to_dict` or `xcl explain --json` wrote."
         known = {item.name for item in fields(cls)}
         try:

@@ -38,7 +38,13 @@ from .windows import Window
 class TextLearning(Learning):
     "Fine-tunes `classifier`."
 
-    def __init__(self, classifier: Any, name: str, memory: Memory, seed: int) -> None:
+    def __init__(
+        self,
+        classifier: Any,  # the black box to train
+        name: str,  # of the model that the run starts from
+        memory: Memory,  # examples of finished tasks, for replay
+        seed: int,
+    ) -> None:
         self.classifier, self.memory, self.seed = classifier, memory, seed
         # A run names the weights that it started from, so that no other run is taken for it.
         weights = classifier.fingerprint()[:8] if getattr(classifier, "trained", False) else ""
@@ -69,12 +75,19 @@ class TextLearning(Learning):
         self.change = Change(previous, (new.inputs, new.named(box.classes)))
         return Task(task.name, train, val, test, self.codebook.names)
 
-    def observe(self, classifier: Any) -> None:
+    def observe(
+        self,
+        classifier: Any,  # the new black box
+    ) -> None:
         "Take a version that was trained elsewhere."
         self.classifier, self.borrowed = classifier, True
         self.learned = self.by_class = False
 
-    def check(self, task: Task, step: int) -> None:
+    def check(
+        self,
+        task: Task,  # the next one
+        step: int,  # how many have been taken
+    ) -> None:
         "Refuse a task that cannot be learned."
         if step == 0 and not self.borrowed and isinstance(task.train.inputs[0], Pair):
             prepare_for_pairs(self.classifier, self.model_name)
@@ -83,14 +96,25 @@ class TextLearning(Learning):
             notice("LLE.learn trains your model in place; pass a copy to keep the original.")
             self.borrowed = False
 
-    def add_outputs(self, task: Task) -> None:
+    def add_outputs(
+        self,
+        task: Task,  # the next one
+    ) -> None:
+        "Give the model an output for each new class."
         add_outputs(self.classifier, task, self.known)
 
-    def harmless(self, rows: Split) -> Split:
+    def harmless(
+        self,
+        rows: Split,  # about to be learned
+    ) -> Split:
         "`rows`, such that they teach nothing about the ignored phrases."
         return evened(rows, self.ignored)
 
-    def train(self, new: Split, step: int) -> None:
+    def train(
+        self,
+        new: Split,  # the task's training rows
+        step: int,  # seeds the order of the batches
+    ) -> None:
         "Move the weights. The labels of `new` count the black box's outputs."
         names = ("epochs", "lr", "batch_size", "weight_decay", "replay_every", "replay_size")
         options = {name: getattr(self.settings, name) for name in names}
@@ -106,7 +130,12 @@ class TextLearning(Learning):
         with steadied(box.model, self.settings.steady * (self.known == len(box.classes))):
             finetune(box, new, old, rng, loss=self.loss, bfloat16=self.settings.bfloat16, **options)
 
-    def loss(self, logits: Tensor, labels: Tensor, batch: list[Window]) -> Tensor:
+    def loss(
+        self,
+        logits: Tensor,
+        labels: Tensor,  # the true ones, for each row of `logits`
+        batch: list[Window],  # the tokens that were read
+    ) -> Tensor:
         "The summed loss of one batch, whose logits are `classifier.forward(batch).logits`."
         adjusted = logits if self.offsets is None else logits + self.offsets
         return torch.as_tensor(self.classifier.output_kind.loss(adjusted, labels))

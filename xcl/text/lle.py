@@ -93,7 +93,7 @@ class LLE(Loop):
             stage.adopt(self.settings)
 
     @property
-    def classifier(self) -> Any:
+    def classifier(self) -> Any:  # a `BlackBox` on texts
         "The black box, as it is now."
         return self.learning.classifier
 
@@ -115,7 +115,7 @@ class LLE(Loop):
 
     def learn(
         self,
-        task: Task,
+        task: Task,  # from `load_stream` or `xcl.make_task`
         ignore: str | Iterable[str] = (),  # further words that must not matter, from now on
     ) -> Self:
         "Learn `task`, teach the student, and measure on every task so far."
@@ -129,7 +129,7 @@ class LLE(Loop):
     def observe(
         self,
         classifier: Any,  # the new version: whatever `Classifier.wrap` takes
-        texts: Iterable[Text],
+        texts: Iterable[Text],  # to teach the student on; some are held out to measure it
         labels: Iterable[Any] | None = None,  # for accuracy: a class name a text, or a list of them
         name: str | None = None,  # of the step
         train: Any = None,  # the (texts, labels) that it learned from, for the audit to search
@@ -148,19 +148,30 @@ class LLE(Loop):
         )
         return self
 
-    def explain(self, texts: Text | Iterable[Text], label: Any = None, effort: int = 0) -> Any:
+    def explain(
+        self,
+        texts: Text | Iterable[Text],
+        label: Any = None,  # the class to explain, or one for each text; by default the predicted
+        effort: int = 0,  # further model calls a text, to refine the scores
+    ) -> Any:  # an `Explanation`, or a list of them
         "The student's `Explanation` of a text, or a list of them for many."
         return self.student.explain(texts, label, effort)
 
     def evaluate(
-        self, against: Mapping[str, Explainer] | None = None, texts: int = 100
+        self,
+        against: Mapping[str, Explainer] | None = None,  # other explainers, by name
+        texts: int = 100,  # how many test texts they explain
     ) -> pd.DataFrame:
         "The latest step's results; or the student beside other explainers, on `texts` test texts."
         if against is None:
             return super().evaluate()
         return score_table([self.score_against(against, texts)], self.seed, len(self.steps))
 
-    def score_against(self, others: Mapping[str, Explainer], texts: int = 100) -> list[Score]:
+    def score_against(
+        self,
+        others: Mapping[str, Explainer],  # explainers, by name
+        texts: int = 100,  # how many test texts they explain
+    ) -> list[Score]:
         "Per-text scores of the student, `others` and random words."
         check_count("texts", texts)
         self.student.check_taught()
@@ -171,9 +182,9 @@ class LLE(Loop):
         cls,
         run: Run,
         device: Device = None,
-        classifier: Any = None,
-        teacher: TeacherChoice | None = None,
-        learner: type[TextLearning] | None = None,
+        classifier: Any = None,  # if it could not be stored
+        teacher: TeacherChoice | None = None,  # if it was your own code
+        learner: type[TextLearning] | None = None,  # if it was your own class
     ) -> Self:
         "Open a run folder; see `xcl.load`."
         with reporting_damage(run.state):

@@ -191,7 +191,10 @@ class ICL(Loop):
         self.evaluating = kinds[1](self.learning, self.explaining)
         self.settings = ICLSettings.of(settings)
 
-    def learn(self, task: Task) -> Self:
+    def learn(
+        self,
+        task: Task,  # from `load_stream` or `xcl.make_task`
+    ) -> Self:
         "Learn `task`, and measure on every task so far."
         super().learn(prepared(self.learning, task))
         gated = self.attention and self.settings.masking == "gate"

@@ -1,0 +1,52 @@
+"""The reference describes every public name and command, and `help()` tells the same."""
+
+import pydoc
+
+import pytest
+import reference
+from entries import Entry, Value, entry, gaps, public
+from examples import standing_alone
+
+import xcl
+
+WHERE = "see 'The reference' in nbs/guides/work_on_xcl.ipynb"
+
+
+def test_every_name_and_command_has_an_entry_with_an_example():
+    sections = reference.sections()
+    assert [name for name in public() if not reference.address(name)] == [], WHERE
+    assert set(reference.commands()) - set(sections) == set(), WHERE
+    assert [name for name, (_, example, _) in sections.items() if not example] == [], WHERE
+
+
+def test_every_parameter_and_flag_is_described():
+    assert sorted({gap for name in public() for gap in gaps(entry(name))}) == [], WHERE
+    bare = [
+        f"{command} {flag.dest}"
+        for command, parser in reference.commands().items()
+        for flag in reference.flags(parser)
+        if not flag.help
+    ]
+    assert bare == []
+
+
+def test_a_gap_is_seen():
+    given = [Value("told", "int", "how many"), Value("untold", "int", "")]
+    bare = Entry("f", "m", "f", summary="", parameters=given, result=Value("", "Any", ""))
+    assert list(gaps(bare)) == ["m:f", "m:f(untold)", "m:f(return)"]
+
+
+def test_the_files_are_current():
+    stale = [at.name for at, text in reference.files().items() if at.read_text("utf-8") != text]
+    assert stale == [], "run: python tools/reference.py"
+
+
+@pytest.mark.parametrize("told", ["samples : int, default 1000", "Returns", "import Lime"])
+def test_help_tells_defaults_results_and_an_example(told):
+    assert told in pydoc.render_doc(xcl.text.Lime, renderer=pydoc.plaintext)
+
+
+def test_an_example_gets_just_the_earlier_code_that_it_needs():
+    earlier = "from math import e, pi\nradius = 2\nunused = e\narea = pi * radius**2"
+    expected = "from math import pi\n\nradius = 2\narea = pi * radius**2\n\nprint(area)"
+    assert standing_alone("print(area)", earlier) == expected
