@@ -41,6 +41,8 @@ def broken_uses(module, name, then):
         now = member(value, attribute)
     elif top not in module.__all__:
         return ["is not in __all__"]
+    elif top == "DEPARTURES":  # sentences for a report, which are no set of choices
+        return []
     elif isinstance(then, list):
         return [f"lacks {choice!r}" for choice in then if choice not in value]
     else:

@@ -289,7 +289,7 @@ def make_parser(with_settings: bool = False) -> Parser:
     again = command(commands, "reproduce", "reproduce", "rerun a paper's experiments")
     again.add_argument("paper", choices=["lle", "icl"], help="lle for texts, icl for images")
     again.add_argument("--out", type=Path, metavar="DIR", required=True, help="repeat it to resume")
-    scales = ["tiny", "cpu", "gpu", "paper"]
+    scales = ["tiny", "light", "cpu", "gpu", "paper"]
     again.add_argument("--scale", choices=scales, help="gpu on a GPU, else cpu")
     again.add_argument("--model", help="for lle: a name or folder, in place of the scale's")
     again.add_argument("--workers", type=int, metavar="N", help="jobs that run at once")

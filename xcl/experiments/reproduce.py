@@ -6,8 +6,11 @@
 __all__ = ['default_workers', 'estimate', 'choose_scale', 'fetch_inputs', 'reproduce']
 
 # %% ../../nbs/experiments/08_reproduce.ipynb #5fe5a13f
+import inspect
 import math
 import platform
+import shutil
+import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -122,11 +125,23 @@ def _report(paper: str, sizes: Any, jobs: Sequence[Job], out: Path, setting: str
             found, departures = lle_paper.findings(scores, sizes), lle_paper.DEPARTURES
         else:
             found, departures = icl_paper.findings(scores, sizes, out), icl_paper.DEPARTURES
-        notes = [f"xcl {__version__}, {setting}: {sizes}", *departures]
+        notes = [f"xcl {_version()}, {setting}: {sizes}", *departures]
+        (out / "origin.txt").write_text(f"{notes[0]}\n", "utf-8")
         print(found.claims.to_string(index=False, float_format="%.3g"))
         print(f"Report: {found.write(out, f'{paper.upper()}, reproduced', notes)}")
     if waiting := sum(not (out / job.name / "run.json").exists() for job in jobs):
         print(f"{waiting} of {len(jobs)} jobs have no results yet.")
+
+
+def _version() -> str:
+    "With the commit, where xcl runs from a clone."
+    root = Path(inspect.getfile(Job)).parents[2]
+    if not ((root / ".git").exists() and shutil.which("git")):
+        return __version__
+    commit = subprocess.run(
+        ["git", "describe", "--always", "--dirty"], cwd=root, capture_output=True
+    )
+    return f"{__version__} at {commit.stdout.decode().strip()}"
 
 
 def _hardware(device: torch.device) -> str:
