@@ -19,7 +19,7 @@ from ..change.slices import went_to
 from ..change.thresholds import Thresholds
 from ..change.training import Training
 from .phrases import Phrases, words_of
-from .suspects import Suspect, in_regressions, in_training
+from .suspects import Suspect, in_regressions, in_training, missing
 
 # %% ../../nbs/text/21c_causes.ipynb #133bd440
 class WordCauses(Phrases):
@@ -32,6 +32,7 @@ class WordCauses(Phrases):
         if answers.old.version.ask:
             if train:
                 found += shortcuts(self, train, limits, fallen)
+                suspects += missing(answers, train, limits)
             # With nothing wrong so far, the fall of a word's texts must be clear by itself.
             worth_it = [one for one in suspects if one.fell or fallen or found]
             for suspect in worth_it:
