@@ -147,7 +147,7 @@ def make_parser(with_settings: bool = False) -> Parser:
             )
         return made
 
-    demo = command(commands, "demo", "demo", "run both halves on the embedded samples")
+    demo = command(commands, "demo", "demo", "learn, have a bad week, audit it and repair it")
     demo.add_argument("--out", type=Path, metavar="DIR", help="xcl-demo by default")
 
     learn = commands.add_parser("learn", help="learn a stream of tasks, and explain every step")
@@ -401,6 +401,7 @@ def _dispatch(action: str, rows: bool = False, **options: Any) -> Any:
 
 
 _MODULES = {
+    "demo": "api.demo",
     "trials": "experiments.trials",
     "audit_files": "api.audit_commands",
     "repair_files": "api.audit_commands",

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['say', 'learn_text', 'learn_vision', 'undo', 'report', 'learners_text', 'learners_vision', 'explain', 'pooled',
-           'evaluate', 'demo']
+           'evaluate']
 
 # %% ../../nbs/api/07_commands.ipynb #7a7e9d33
 import json
@@ -326,18 +326,3 @@ def evaluate(
         f"{100 * value:.1f} ± {100 * error:.1f} %" for value, error in shares
     ]
     print(f"{len(reference)} test texts after step {len(lle.steps)}\n{table.to_string()}")
-
-# %% ../../nbs/api/07_commands.ipynb #a59a2103
-def demo(out: Path = Path("xcl-demo"), device: str | None = None) -> None:
-    "`xcl demo`: both halves on the embedded samples."
-    say("The demo takes about three minutes on two cores, and downloads MiniLM (90 MB).")
-    say("Images: five pairs of Fashion-MNIST classes, with the paper's attention mask.")
-    learn_vision("sample", out / "vision", attention="saliency", device=device)
-    say("Texts: sentences about phones, films and restaurants.")
-    small: dict[str, Any] = {"limit": 300, "max_words": 15, "samples": 12, "scored": 60}
-    learn_text("sample", out / "text", epochs=2, device=device, **small)
-    examples = [
-        "Lovely screen, but the battery died in a day.",
-        "The plot is thin, yet I loved it.",
-    ]
-    explain(out / "text", device, inputs=examples)

@@ -22,7 +22,7 @@ _OWNERS = {
     "text.replay text.student text.drift text.lle",
     "others": "core.storage core.driver vision.icl vision.models vision.heads "
     "vision.learners vision.pda vision.sources experiments.contest experiments.standings "
-    "experiments.vision_speed",
+    "experiments.vision_speed api.commands",
 }
 PAGES = {f"xcl.{name}": page for page, names in _OWNERS.items() for name in names.split()}
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..api.demo import demo
 from ..core.driver import Loop
 from ..core.scores import Score
 from ..core.storage import reporting_damage
@@ -62,6 +63,7 @@ def _settings_of(icl: ICL) -> dict[str, Any]:
 
 # %% ../../nbs/released/04_others.ipynb #290a219e
 MOVED: dict[str, dict[str, Any]] = {
+    "xcl.api.commands": {"demo": demo},
     "xcl.core.driver": {"Stepper": Loop},
     "xcl.core.storage": {"reading": reporting_damage},
     "xcl.vision.heads": {"Heads": heads.SharedNetwork, "OneHead": heads.OutputSlice},
