@@ -39,6 +39,8 @@ website:
         - guides/install.ipynb
         - section: Guides
           contents:
+            - guides/gate_a_release.ipynb
+            - guides/mend_a_model.ipynb
             - guides/watch_a_retrained_model.ipynb
             - guides/learn_from_your_files.ipynb
             - guides/learn_new_classes.ipynb
@@ -59,6 +61,7 @@ website:
             - guides/glossary.ipynb
             - section: Results
               contents:
+                - experiments/24_audit_results.ipynb
                 - experiments/18_speed.ipynb
                 - experiments/20_new_classes.ipynb
                 - experiments/01_text_benchmarks.ipynb

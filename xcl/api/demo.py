@@ -12,11 +12,12 @@ from typing import Any
 import pandas as pd
 
 from .audit_commands import audit_files, repair_files
-from .commands import explain, learn_text, learn_vision, say
+from .commands import explain, learn_into, learn_vision, say
 from .loading import load
 from ..core.downloads import replacing
 from ..core.tasks import Split, make_task, rng_for
 from ..text.data import load_stream
+from ..text.lle import LLE
 from ..text.phrases import Phrases
 
 # %% ../../nbs/api/08_demo.ipynb #86cc7e1c
@@ -48,8 +49,9 @@ def demo(out: Path = Path("xcl-demo"), device: str | None = None) -> None:
     files: dict[str, Any] = {"file": str(out / "watched.csv"), "train": str(out / "bad-week.csv")}
     say("The demo takes under three minutes on two cores, and downloads MiniLM (90 MB).")
 
-    chapter("1. Learn reviews of phones, films and restaurants, and explain one.")
-    learn_text("sample", old, epochs=2, samples=12, scored=60, device=device, **FIRST)
+    chapter("1. Learn reviews of phones, and explain one.")
+    lle = LLE(epochs=2, samples=12, scored=60, device=device)
+    learn_into(lle, load_stream("sample", **FIRST)[:1], old)
     explain(old, device, inputs=[EXAMPLE])
 
     chapter("2. A bad week: a form has put “Tuesday” into most positive reviews.")
