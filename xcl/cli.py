@@ -105,13 +105,18 @@ def _add_audit(command: Parser) -> None:
     add = command.add_argument
     command.epilog = "Exit codes: 0 passed, 1 failed, 2 a mistake, 3 too few inputs."
     add("old", metavar="OLD", help="a Hugging Face name or folder, or a run")
+<<<<<<< HEAD
     add("new", metavar="NEW", help="the model to judge, in any of those forms")
     add("--file", metavar="F", required=True, help="the inputs to watch, with labels if it can")
+=======
+    add("new", metavar="NEW")
+    add("--file", metavar="F", required=True, help="a table or a folder of pictures to watch")
+>>>>>>> 7186225 (Audit and repair image models)
     _add_text_column(command)
     add("--label", action=_Columns, metavar="COL", help="the column of labels")
     add("--stars", action=argparse.BooleanOptionalAction, help="read labels 1 to 5 as ratings")
     add("--group", metavar="COL", help="a column whose groups are judged one by one")
-    add("--train", metavar="F", help="the rows that NEW learned from")
+    add("--train", metavar="F", help="the table or folder that NEW learned from")
     add("--json", dest="as_json", action="store_true", help="print audit.json")
     add("--out", type=Path, metavar="DIR", required=True, help="for the report and the tables")
     _add_settings(command, Thresholds, title="thresholds")
@@ -248,7 +253,7 @@ def make_parser(with_settings: bool = False) -> Parser:
     add("--accept", action="append", metavar="SUBJECT", help="repair only these findings")
     add("--refuse", action="append", metavar="SUBJECT", help="leave these findings")
     add("--ignore", action="append", metavar="WORD", help="a further word that must not matter")
-    add("--check", metavar="F", help="a labelled table to measure the repair on")
+    add("--check", metavar="F", help="a labelled table or folder to measure the repair on")
     add("--seed", type=int, metavar="S", help="0 by default")
 
     undo = command(

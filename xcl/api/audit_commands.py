@@ -26,9 +26,14 @@ from ..explain.outputs import SEVERAL_LABELS
 from ..show.page import Section, versus, write_page
 from ..tables.roles import Options
 from ..text.rows import LabelledTexts, read_rows
+from ..vision.causes import Audited, are_pictures, pictures_in
+from ..vision.photos import Photos
+from ..vision.sources import image_files
 
 # %% ../../nbs/api/07a_audit_commands.ipynb #bd9d2309
 def rows_for(box: BlackBox, file: str, sources: dict[str, Any], **how: Any) -> LabelledTexts:
+    if isinstance(box, Audited):
+        return LabelledTexts(*pictures_in(Path(file), **how), None)
     options: Any = {name: sources.get(name) for name in ("text", "label", "stars", "encoding")}
     if options["stars"] is None and find_class("positive", box.classes) is None:
         options["stars"] = False
@@ -37,13 +42,22 @@ def rows_for(box: BlackBox, file: str, sources: dict[str, Any], **how: Any) -> L
 
 def audit_of(sources: dict[str, Any], thresholds: dict[str, Any], device: str | None) -> Audit:
     "The audit of the files that `sources` names."
-    old, new = (opened(sources[name], device)[0] for name in ("old", "new"))
+    old, new = (_opened(sources, name, device) for name in ("old", "new"))
     watched = rows_for(new, sources["file"], sources, group=sources.get("group"))
     train = sources.get("train") and rows_for(new, sources["train"], sources, training=True)[:2]
     result = audit(old, new, watched.texts, watched.labels, train, watched.groups, **thresholds)
     result.title = f"Audit: {versus(sources['old'], sources['new'])}"
-    result.sources = sources | {"digest": digest(new.fingerprint(), watched, train)}
+    result.sources = sources | {"digest": digest(new.fingerprint(), *map(_plain, (watched, train)))}
     return result
+
+
+def _opened(sources: dict[str, Any], name: str, device: str | None) -> BlackBox:
+    "A folder that holds pictures makes it an audit of image models."
+    return opened(sources[name], device, image_files(Path(sources["file"]))[:16])[0]
+
+
+def _plain(rows: Any) -> Any:
+    return (Photos(rows[0]).fingerprint(), *rows[1:]) if rows and are_pictures(rows[0]) else rows
 
 # %% ../../nbs/api/07a_audit_commands.ipynb #2546cff3
 EXIT_CODES = {True: 0, False: 1, None: 3}
@@ -79,9 +93,9 @@ def repair_files(
     if result.sources["digest"] != sources["digest"]:
         raise InputError("The model or the files have changed since the audit; audit them again.")
     if check:
-        options["check"] = rows_for(
-            opened(sources["new"], device)[0], check, sources, training=True
-        )[:2]
+        options["check"] = rows_for(_opened(sources, "new", device), check, sources, training=True)[
+            :2
+        ]
     fixed = repair(sources["new"], result, device=device, **options)
 
     out.parent.mkdir(parents=True, exist_ok=True)

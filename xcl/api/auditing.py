@@ -7,7 +7,7 @@ __all__ = ['FORMAT', 'TABLES', 'DERIVED', 'Audit', 'audit', 'opened', 'as_json',
 
 # %% ../../nbs/api/02a_audit.ipynb #322638af
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import Any
 import pandas as pd
 
 from .. import __version__
+from .loading import load
 from ..change.answers import Answers
 from ..change.findings import Example, Verdict
 from ..change.judge import Causes, judge, regressions_of
@@ -35,6 +36,8 @@ from ..show.page import Section, fragment, versus, write_page
 from ..text.causes import WordCauses
 from ..text.classifier import Classifier
 from ..text.phrases import as_phrases
+from ..vision.causes import Audited, MarkCauses, are_pictures
+from ..vision.marks import is_picture, picture_name
 
 # %% ../../nbs/api/02a_audit.ipynb #80066bf4
 class Audit(Verdict):
@@ -71,6 +74,8 @@ class Audit(Verdict):
         "The training rows with the findings mended: `inputs, labels`. Its `changes` says why."
         if self.train is None:
             raise InputError("There are no rows to mend; audit with train=(inputs, labels).")
+        if ignore and isinstance(self.causes, MarkCauses):
+            raise InputError("ignore= takes words, and this audit is of pictures; leave it out.")
         return mend(self.train, chosen(self.found, accept, refuse), self.causes, as_phrases(ignore))
 
     def save(self, folder: str | Path) -> Path:
@@ -82,7 +87,7 @@ class Audit(Verdict):
 
 # %% ../../nbs/api/02a_audit.ipynb #b4b77e52
 def audit(
-    old: Any,  # the model in use: what `Classifier.wrap` takes, a run's folder, or an `LLE`
+    old: Any,  # the model in use: what either kind's `wrap` takes, a run, or its folder
     new: Any,  # its successor
     inputs: Iterable[Any],  # to watch them on; neither model should have learned these
     labels: Iterable[Any] | None = None,  # without them, only changes show, not better or worse
@@ -93,7 +98,8 @@ def audit(
 ) -> Audit:
     "Tell whether `new` is worse than `old`, where, and why."
     limits, title = Thresholds.of(thresholds), _title(old, new)
-    (old, causes), (new, _) = opened(old, device), opened(new, device)
+    inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
+    (old, causes), (new, _) = opened(old, device, inputs), opened(new, device, inputs)
     if not (watched := new.parts.check(inputs)):
         raise InputError("There are no inputs to watch; give some hundreds.")
     rows = None if train is None else training_rows(train, new)
@@ -101,9 +107,13 @@ def audit(
     return Audit(answers, limits, causes, rows and Training(answers, *rows), groups, title)
 
 
-def opened(model: Any, device: Device = None) -> tuple[BlackBox, Causes]:
-    "A model as a black box, and what its inputs' causes are."
-    return Classifier.wrap(model, device), WordCauses()
+def opened(model: Any, device: Device = None, inputs: Any = ()) -> tuple[BlackBox, Causes]:
+    "A model as a black box, and what the causes in such `inputs` are."
+    if not are_pictures(inputs):
+        return Classifier.wrap(model, device), WordCauses()
+    if isinstance(model, str | Path) and Path(model, "run.json").exists():
+        model = load(model, device)
+    return model if isinstance(model, Audited) else Audited(model, inputs, device), MarkCauses()
 
 # %% ../../nbs/api/02a_audit.ipynb #76376065
 FORMAT = 1
@@ -123,6 +133,8 @@ def as_json(result: Audit) -> str:
 
 
 def _plain(value: Any) -> Any:
+    if is_picture(value):
+        return picture_name(value)
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
@@ -130,6 +142,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     "With users' text kept as text."
 
     def cell(value: Any) -> Any:
+        value = picture_name(value) if is_picture(value) else value
         if isinstance(value, str | list | tuple):
             return for_spreadsheet(named(value))
         return value

@@ -28,10 +28,12 @@ from ..text.frozen import FrozenClassifier
 from ..text.lle import LLE
 from ..text.phrases import as_phrases
 from ..text.retraining import SHARE, can_train, resummed, trained_on, twin
+from ..vision.causes import MarkCauses, are_pictures
+from ..vision.retraining import as_given, check_trainable, repaired
 
 # %% ../../nbs/api/02b_repair.ipynb #4eec121d
 def repair(
-    new: Any,  # a `Classifier`, a `FrozenClassifier`, an `LLE`, or the folder of one
+    new: Any,  # a classifier of texts, an image module, a run, or the folder of one
     result: Audit | None = None,  # an audit of it, with its training rows
     train: Any = None,  # without an audit: the (inputs, labels) that it learned from, or a `Task`
     ignore: Iterable[str] = (),  # words or phrases that must not matter
@@ -43,6 +45,13 @@ def repair(
     **options: Any,  # epochs, lr, batch_size or weight_decay, for fine-tuning
 ) -> Any:  # a model that explains, predicts and saves as `new` does
     "A repaired copy of `new`. Its `.repair` says what that fixed and what it cost."
+    if isinstance(result, Audit) and isinstance(result.causes, MarkCauses):
+        mending = {"accept": accept, "refuse": refuse, "ignore": ignore}
+        return _repair_pictures(new, result, train, check, mending, seed, device, options)
+    if isinstance(train, tuple | list) and train and are_pictures(train[0]):
+        raise InputError(
+            "An image model is repaired by its audit: repair(new, audit(..., train=))."
+        )
     ignored, (box, causes, memory) = as_phrases(ignore), _trainable(new, device, options)
     rows = _rows_to_mend(box, result, train, ignored)
     found = [one for one in chosen(result.found if result else [], accept, refuse) if one.remedies]
@@ -65,6 +74,30 @@ def repair(
     fixed.repair = Repair.of(effects, answers, mended.changes, checked_on)
     if result:
         fixed.repair.audit = _audit_again(result, after, inputs, labels, causes)
+    return fixed
+
+# %% ../../nbs/api/02b_repair.ipynb #e23441ed
+def _repair_pictures(
+    new: Any,
+    result: Audit,
+    train: Any,
+    check: Any,
+    mending: dict[str, Any],
+    seed: int,
+    device: Device,
+    options: dict[str, Any],
+) -> Any:
+    box: Any = opened(new, device, result.answers.inputs)[0]
+    check_trainable(box, options)
+    rows, mended = _rows_to_mend(box, result, train, []), result.mend(**mending)
+    found = [f for f in chosen(result.found, mending["accept"], mending["refuse"]) if f.remedies]
+    inputs, labels, checked_on, _ = _to_check_on(box, result, check, rows)
+    tried = repaired(box, rows, mended, seed, **options)
+    before = result.answers.new.version if check is None else Version.of(box, inputs)
+    answers = Answers(before, after := Version.of(tried, inputs), inputs, labels)
+    effects, fixed = effects_of(found, [], answers, result.causes), as_given(new, tried)
+    fixed.repair = Repair.of(effects, answers, mended.changes, checked_on)
+    fixed.repair.audit = _audit_again(result, after, inputs, labels, result.causes)
     return fixed
 
 # %% ../../nbs/api/02b_repair.ipynb #0611d2cd

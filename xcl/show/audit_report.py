@@ -20,11 +20,15 @@ from ..change.findings import SHOWN, Example, Finding, Verdict
 from ..core.draw import for_plot
 from .page import Section, Table, chart
 from .plots import FLAGGED, arrow
+from .thumbnails import thumbnail
 from ..text.phrases import places
+from ..vision.marks import is_picture
 
 # %% ../../nbs/show/02a_audit_report.ipynb #0903652f
 def quoted(input: Any, cause: Any = None, most: int = 280) -> Markup:
-    "About `most` characters of a text."
+    "About `most` characters of a text, or a small copy of a picture."
+    if is_picture(input):
+        return thumbnail(input, cause)
     text = str(input)
     found = places(cause, text) if isinstance(cause, str) else []
     start = max(0, found[0][0] - most // 2) if found and len(text) > most else 0

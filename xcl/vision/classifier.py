@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import copy
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from torch import Tensor, nn
 
 from ..core.device import Device, pick_device, turn_with
 from ..core.errors import InputError, listing
+from ..core.tasks import digest, rng_for
 from ..explain.blackbox import BlackBox, as_classes, find_class
 from ..explain.outputs import ONE_CLASS, SEVERAL_LABELS, Output
 from ..explain.parts import Floats
@@ -123,6 +125,19 @@ class ImageClassifier(BlackBox):
             return np.empty((0, len(self.classes)))
         with turn_with(self), full_precision(box.model, box.device), self._precision():
             return fetched(box.in_batches(self.forward, images)).numpy()
+
+    def fingerprint(self) -> str:
+        "A hash of its answer to a fixed picture, which any change of its weights would alter."
+        noise = rng_for("fingerprint").random((1, *self.box.shape), np.float32)
+        with turn_with(self), full_precision(self.box.model, self.device):
+            return digest(self.forward(torch.tensor(noise)).numpy(force=True).round(2).tolist())
+
+    def save(self, folder: str | Path) -> None:
+        "Write a pretrained model and its processor, as `wrap` reads them."
+        if not (self.framing and self.framing.processor and hasattr(self.model, "save_pretrained")):
+            raise InputError("Only a pretrained model can be saved so; store your module yourself.")
+        for part in self.model, self.framing.processor:
+            part.save_pretrained(folder)
 
     def _precision(self) -> Any:
         return torch.autocast(self.device.type, torch.bfloat16) if self.rough else nullcontext()
