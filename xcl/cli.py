@@ -105,13 +105,8 @@ def _add_audit(command: Parser) -> None:
     add = command.add_argument
     command.epilog = "Exit codes: 0 passed, 1 failed, 2 a mistake, 3 too few inputs."
     add("old", metavar="OLD", help="a Hugging Face name or folder, or a run")
-<<<<<<< HEAD
     add("new", metavar="NEW", help="the model to judge, in any of those forms")
-    add("--file", metavar="F", required=True, help="the inputs to watch, with labels if it can")
-=======
-    add("new", metavar="NEW")
     add("--file", metavar="F", required=True, help="a table or a folder of pictures to watch")
->>>>>>> 7186225 (Audit and repair image models)
     _add_text_column(command)
     add("--label", action=_Columns, metavar="COL", help="the column of labels")
     add("--stars", action=argparse.BooleanOptionalAction, help="read labels 1 to 5 as ratings")
@@ -316,7 +311,7 @@ def make_parser(with_settings: bool = False) -> Parser:
     bench = command(commands, "bench", "bench", "measure quality and speed beside other libraries")
     add = bench.add_argument
     add("--out", type=Path, metavar="DIR", help="xcl-bench by default; repeat it to resume")
-    add("--scale", choices=["tiny", "full"], help="full by default")
+    add("--scale", choices=["tiny", "small", "full"], help="full by default")
     add("--only", action="append", metavar="NAME", help="jobs whose names hold this")
     add("--few", type=int, metavar="N", help="texts for the slowest methods; 25 by default")
     return parser

@@ -76,7 +76,7 @@ def repair(
         fixed.repair.audit = _audit_again(result, after, inputs, labels, causes)
     return fixed
 
-# %% ../../nbs/api/02b_repair.ipynb #e23441ed
+# %% ../../nbs/api/02b_repair.ipynb #76b683b9
 def _repair_pictures(
     new: Any,
     result: Audit,

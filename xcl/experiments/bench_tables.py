@@ -8,6 +8,7 @@ __all__ = ['QUALITY_METRICS', 'both', 'share_of_reference', 'difference', 'compa
 # %% ../../nbs/experiments/15_bench_tables.ipynb #24d4d681
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -26,9 +27,11 @@ def both(table: pd.DataFrame, figure: str, method: str, other: str) -> tuple[pd.
     return shared[method], shared[other]
 
 
-def share_of_reference(table: pd.DataFrame, method: str) -> tuple[float, float]:
+def share_of_reference(
+    table: pd.DataFrame, method: str, reference: str = "reference"
+) -> tuple[float, float]:
     "`removed` as a share of the reference's, in per cent, and its standard error."
-    share, error = ratio_and_error(*both(table, "removed", method, "reference"))
+    share, error = ratio_and_error(*both(table, "removed", method, reference))
     return 100 * share, 100 * error
 
 
@@ -40,35 +43,44 @@ def difference(table: pd.DataFrame, figure: str, method: str, other: str) -> str
 
 def comparison_table(table: pd.DataFrame, against: str) -> pd.DataFrame:
     "Each method's share of the reference, its figures, and how they differ from `against`'s."
-    rows = {}
+    rows: dict[str, dict[str, Any]] = {}
+    referenced = (table.method == "reference").any()
     for method, own in table.groupby("method", sort=False):
-        share = "{:.1f} ± {:.1f} %".format(*share_of_reference(table, method))
-        rows[method] = {"texts": len(own), "share": share}
-        for figure in QUALITY_METRICS:
+        rows[method] = {"texts": len(own)}
+        if referenced:
+            rows[method]["share"] = "{:.0f} ± {:.0f} %".format(*share_of_reference(table, method))
+        for figure in QUALITY_METRICS if referenced else QUALITY_METRICS[:2]:
             gap = "" if method == against else f" ({difference(table, figure, method, against)})"
             rows[method][figure] = f"{own[figure].mean():.2f}{gap}"
     return pd.DataFrame(rows).T
 
 # %% ../../nbs/experiments/15_bench_tables.ipynb #ad1aac24
-def draw_tradeoff(ax: Axes, quality: pd.DataFrame, costs: pd.DataFrame) -> None:
-    "A point for each method that is in both tables."
+def draw_tradeoff(
+    ax: Axes, quality: pd.DataFrame, costs: pd.DataFrame, styles: dict[str, int] | None = None
+) -> None:
+    "A point for each method that is in both tables. Panels may share their `styles`."
+    styles = {} if styles is None else styles
     ax.axhline(100, color="0.7", linewidth=1)
-    timed = costs[costs.method.isin(quality.method)]
-    for method, cost, marker in zip(timed.method, timed.predictions, "o*sDPX^v<>", strict=False):
-        share, error = share_of_reference(quality, method)
-        ax.errorbar(cost, share, error, fmt=marker, markersize=8, label=method)
+    for method, cost in zip(costs.method, costs.predictions, strict=True):
+        if method in set(quality.method):
+            share, error = share_of_reference(quality, method)
+            at = styles.setdefault(method, len(styles))
+            marker = "o*sDPX^v<>phd"[at % 13]
+            ax.errorbar(cost, share, error, fmt=f"C{at % 10}{marker}", markersize=8, label=method)
     ax.set(xscale="log", xlabel="cost of a text, in bare predictions")
     ax.spines[["top", "right"]].set_visible(False)
 
 
 def tradeoff(folder: Path, models: Sequence[str]) -> Figure:
-    "A panel for each model, from the tables that `xcl bench` wrote to `folder`."
+    "A panel for each model and length, such as 'minilm-short', from the tables in `folder`."
     figure = Figure((2 + 3.6 * len(models), 3.6), layout="constrained")
     axes = figure.subplots(1, len(models), sharey=True, squeeze=False)[0]
+    styles: dict[str, int] = {}
     for ax, model in zip(axes, models, strict=True):
         tables = (pd.read_csv(folder / f"{model}-{job}.csv") for job in ("quality", "costs"))
-        draw_tradeoff(ax, *tables)
+        draw_tradeoff(ax, *tables, styles)
         ax.set_title(model)
     axes[0].set_ylabel("Δlog-odds, in % of LIME-1000's")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    points = {point.get_label(): point for ax in axes for point in ax.containers}
+    figure.legend(points.values(), points, loc="outside right upper", frameon=False)
     return figure

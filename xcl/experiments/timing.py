@@ -16,15 +16,18 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 
 # %% ../../nbs/experiments/12_timing.ipynb #aea15860
 Work = Callable[[], object]
 
 
-def seconds(work: Work) -> float:
-    started = time.perf_counter()
+def seconds(work: Work, by_wall: bool = False) -> float:
+    one_thread = torch.get_num_threads() == 1 and not torch.accelerator.is_available()
+    clock = time.process_time if one_thread and not by_wall else time.perf_counter
+    started = clock()
     work()
-    return time.perf_counter() - started
+    return clock() - started
 
 
 def fastest(works: Mapping[Any, Work], repeats: int) -> dict[Any, float]:
@@ -41,5 +44,8 @@ def startup() -> pd.DataFrame:
         "xcl --help": [script, "--help"],
     }
     run = partial(subprocess.run, check=True, capture_output=True)
-    times = fastest({name: partial(run, line) for name, line in commands.items()}, 5)
+    times = {
+        name: min(seconds(partial(run, line), by_wall=True) for _ in range(5))
+        for name, line in commands.items()
+    }
     return pd.DataFrame(times.items(), columns=["command", "seconds"])

@@ -8,7 +8,7 @@ __all__ = ['Job', 'BlackBox', 'HasStates', 'Gradient', 'HasGates', 'Storable', '
 
 # %% ../../nbs/explain/03_blackbox.ipynb #bfe5a702
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain, islice
 from pathlib import Path
@@ -66,6 +66,16 @@ class BlackBox(ABC):
     ) -> list[Floats]:
         "For each job, the explained quantity under each of its masks: masks × classes."
         return _perturb(self, jobs, self.filler(removal))
+
+    def logits_under(
+        self,
+        altered: Iterable[tuple[Reading, Masks]],  # inputs, each with masks of its parts
+        filler: Any,  # what replaces a removed part, or None
+    ) -> Iterator[Floats]:
+        "The logits of each altered copy, in order. Override it if there is a quicker way."
+        copies = chain.from_iterable(reading.under(masks, filler) for reading, masks in altered)
+        for batch in chunks(copies, length=self.parts.length):
+            yield from self.logits(batch, filler is not None)
 
     def filler(self, removal: str) -> Any:  # None, or the mask token
         "What replaces a removed part: nothing for 'delete', the mask token for 'mask'."
@@ -167,10 +177,8 @@ class Trainable(Protocol):
 def _perturb(box: BlackBox, jobs: Sequence[Job], filler: Any) -> list[Floats]:
     distinct = [_distinct(masks) for _, masks, _ in jobs]
     # Mask 0 keeps every part, and the answer to that is known already.
-    copies = (job[0].under(z[1:], filler) for job, (z, _) in zip(jobs, distinct, strict=True))
-    batches = chunks(chain.from_iterable(copies), length=box.parts.length)
-    logits = (row for batch in batches for row in box.logits(batch, filler is not None))
-    results, link = [], box.output_kind.link
+    altered = ((job[0], z[1:]) for job, (z, _) in zip(jobs, distinct, strict=True) if len(z) > 1)
+    results, link, logits = [], box.output_kind.link, box.logits_under(altered, filler)
     for (reading, _, classes), (masks, rows) in zip(jobs, distinct, strict=True):
         values = [link(reading.logits[None], classes)]
         for done in range(1, len(masks), 256):
@@ -183,7 +191,8 @@ def _perturb(box: BlackBox, jobs: Sequence[Job], filler: Any) -> list[Floats]:
 def _distinct(masks: Masks) -> tuple[Masks, NDArray[np.intp]]:
     "The distinct masks, led by the one that keeps all, and where each given mask is among them."
     removed = np.vstack([np.zeros((1, masks.shape[1]), dtype=bool), ~masks])
-    _, first, rows = np.unique(np.packbits(removed, 1), True, True, axis=0)
+    packed = np.ascontiguousarray(np.packbits(np.pad(removed, [(0, 0), (0, 1)]), 1))  # never empty
+    _, first, rows = np.unique(packed.view(f"V{packed.shape[1]}"), True, True)  # a row is one value
     return ~removed[first], rows.reshape(-1)[1:]
 
 # %% ../../nbs/explain/03_blackbox.ipynb #6195cd7b

@@ -24,6 +24,7 @@ from .attribution import Scorer, check_sizes, fitting
 from .blackbox import HasStates
 from .course import teach_in_portions, within_budget
 from .direct import Direct
+from .gates import Gates, calls_a_pass
 from .lesson_set import LessonSet, first_round
 from .lime import Lime
 from .metrics import RandomScores, faithfulness
@@ -32,7 +33,7 @@ from .outputs import Output
 from .parts import Floats, Reading, similar_sizes
 from .refine import Refined
 from .settings import StudentSettings
-from .teachers import TEACHERS, Lesson, Teacher, TeacherChoice, make_teacher
+from .teachers import TEACHERS, Gradients, Lesson, Teacher, TeacherChoice, make_teacher
 
 # %% ../../nbs/explain/16_student.ipynb #661937fa
 @torch.inference_mode()
@@ -75,6 +76,16 @@ def _check_taught(student: "Student") -> None:
         raise InputError("The black box has gained classes since; teach the student again.")
     if student.learned_from != student.classifier.fingerprint():
         notice("The black box has changed since the student learned from it; teach it again.")
+
+# %% ../../nbs/explain/16_student.ipynb #2a56772a
+def _refined(student: "Student", effort: int) -> Scorer:
+    box, removal = student.classifier, student.settings.removal
+    guesser = Direct(box, student.seed, removal) if student.direct else student
+    passes = min(100, (effort - 1) // calls_a_pass(box))  # one call sets the scale
+    may_peel = passes > 0 and student.teacher in ("auto", "gates")
+    if may_peel and isinstance(student.make_teacher(), Gradients):
+        return Gates(box, passes, guesser)
+    return Refined(guesser, effort, removal) if effort else guesser
 
 # %% ../../nbs/explain/16_student.ipynb #f004c310
 def check_enough(inputs: list[Any], labels: list[Any] | None = None, noun: str = "text") -> None:
@@ -231,11 +242,14 @@ class Student(Scorer):
         "Explain one input or many. `effort` model calls for each refine the scores."
         check_count("effort", effort, least=0, most=100_000)
         self.check_taught()
-        box, removal = self.classifier, self.settings.removal
-        scorer = Direct(box, self.seed, removal) if self.direct else self
-        if effort:
-            return Refined(scorer, effort, removal).explain(inputs, label)
-        return Scorer.explain(scorer, inputs, label)
+        return Scorer.explain(self.refined(effort), inputs, label)
+
+    def refined(
+        self,
+        effort: int,  # further model calls an input
+    ) -> Scorer:
+        "The explainer that `explain` uses for that effort."
+        return _refined(self, effort)
 
     def score(self, readings: list[Reading], classes: list[list[int]]) -> list[Floats]:
         assert self.network is not None

@@ -8,9 +8,10 @@ __all__ = ['TokenModel', 'markers_of', 'padded', 'gates_work', 'mark_unread', 'S
 # %% ../../nbs/text/10_tokens.ipynb #85a44217
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,9 @@ from ..core.errors import InputError, check_count, notice
 from ..core.tasks import Pair, digest
 from ..explain.blackbox import Gradient
 from ..explain.outputs import gradients
-from ..explain.parts import Floats, Reading, chunks
+from ..explain.parts import Floats, Masks, Reading, chunks
 from .attention import gated
+from .copies import cuts_words_apart, is_plain, spliced
 from .parts import TextModel, second_start
 from .windows import Window, by_length, pool_words, shared_characters
 
@@ -102,6 +104,13 @@ class TokenModel(TextModel):
         in_hand = chunks(texts, length=self.parts.length)
         rows = [_run(self, self.windows(chunk, masked)) for chunk in in_hand]
         return np.concatenate([np.empty((0, len(self.classes))), *rows])
+
+    def logits_under(
+        self, altered: Iterable[tuple[Reading, Masks]], filler: Any
+    ) -> Iterator[Floats]:
+        if _can_splice(self):
+            return _logits_of_spliced(self, altered, filler)
+        return super().logits_under(altered, filler)
 
     def cut_to_window(self, texts: list[Any]) -> tuple[list[Reading], list[Window]]:
         "The texts' readings, as yet without logits, and their windows."
@@ -228,7 +237,7 @@ def padded(rows: Sequence[list[int]], pad: int, device: torch.device) -> tuple[T
     lengths = np.array([len(row) for row in rows])
     real = np.arange(lengths.max()) < lengths[:, None]
     ids = np.full(real.shape, pad, dtype=np.int64)
-    ids[real] = [token for row in rows for token in row]
+    ids[real] = np.fromiter(chain.from_iterable(rows), np.int64)
     inputs, mask = send(torch.from_numpy(np.stack([ids, real])), device)
     return inputs, mask
 
@@ -245,6 +254,33 @@ def _bfloat16_pays(model: Any) -> bool:
     "Other CPUs only emulate it, and in a narrow model the conversions cost more than they save."
     width = getattr(model.config.get_text_config(), "hidden_size", 0)
     return width >= 256 and model.dtype == torch.float32 and torch.cpu._is_avx512_bf16_supported()
+
+# %% ../../nbs/text/10_tokens.ipynb #a97c0c63
+def _can_splice(box: TokenModel) -> bool:
+    ways = [getattr(method, "__func__", None) for method in (box.logits, box.windows)]
+    usual = ways == [TokenModel.logits, TokenModel.windows] and box.long == "truncate"
+    return usual and cuts_words_apart(box.tokenizer)
+
+
+def _copies(box: TokenModel, reading: Reading, masks: Masks, filler: Any) -> Iterator[Window]:
+    whole = box.windows([reading.input])[0] if is_plain(reading) else None
+    mask_id = None if filler is None else box.tokenizer.mask_token_id
+    for start in range(0, len(masks), 1024):
+        some = masks[start : start + 1024]
+        if whole and len(whole.ids) < box.max_length:
+            yield from (Window(0, ids, []) for ids in spliced(whole, reading, some, mask_id))
+        else:
+            yield from box.windows(list(reading.under(some, filler)), filler is not None)
+
+
+def _logits_of_spliced(
+    box: TokenModel, altered: Iterable[tuple[Reading, Masks]], filler: Any
+) -> Iterator[Floats]:
+    copies = chain.from_iterable(_copies(box, *one, filler) for one in altered)
+    for windows in chunks(copies, size=250_000, length=lambda window: len(window.ids)):
+        for owner, window in enumerate(windows):
+            window.owner = owner
+        yield from _run(box, windows)
 
 # %% ../../nbs/text/10_tokens.ipynb #7dd81c53
 @torch.no_grad()
