@@ -241,6 +241,17 @@ def test_a_method_is_built_once_for_each_state_of_the_learner(folder):
     assert icl.learn(stream[1]).explain(folder / "red/0.jpg").labels.tolist() == ["red"]
 
 
+def test_a_student_follows_the_tasks_and_is_stored(folder, tmp_path):
+    model = tiny_pretrained(tmp_path / "model", "vit")
+    icl = ICL(Frozen(model), saliency="student", student_images=8, probe_images=2)
+    icl.run(load_stream(folder), tmp_path / "run")
+    assert icl.explaining.taught["rounds"] == 2
+    file = folder / "blue/0.jpg"
+    maps = xcl.load(tmp_path / "run").explain(file).maps
+    np.testing.assert_allclose(maps, icl.explain(file).maps, atol=1e-6)
+    assert maps.std() > 0
+
+
 @pytest.mark.parametrize("saliency", ["pda", "gradcam", attr.GradientShap])
 def test_four_threads_explain_as_one_does(saliency, folder):
     learner = Replay(nn.Sequential(cnn(), nn.Dropout(), nn.Linear(12, 2)), steps=5, coreset=4)

@@ -187,7 +187,7 @@ def make_parser(with_settings: bool = False) -> Parser:
     add("--model", metavar="M", help=about)
     about = "vcl by default; on a --model, a closed-form head"
     add("--learner", choices=["vcl", "ewc", "replay", "finetune", "joint"], help=about)
-    about = "how maps are made: pda by default; on a --model, by a student"
+    about = "how maps are made: pda by default; on a --model, gradcam"
     add("--saliency", choices=["pda", "gradcam", "student", "none"], help=about)
     add("--masking", choices=["residual", "gate"], help="how the attention's mask is applied")
     add(
@@ -313,6 +313,7 @@ def make_parser(with_settings: bool = False) -> Parser:
     add("--out", type=Path, metavar="DIR", help="xcl-bench by default; repeat it to resume")
     add("--scale", choices=["tiny", "small", "full"], help="full by default")
     add("--only", action="append", metavar="NAME", help="jobs whose names hold this")
+    add("--photos", type=Path, metavar="DIR", help="class folders, for the jobs on photos")
     add("--few", type=int, metavar="N", help="texts for the slowest methods; 25 by default")
     return parser
 

@@ -32,6 +32,7 @@ from xcl.experiments.bench_quality import (
 from .bench_tables import comparison_table, tradeoff
 from .jobs import Job, claim, raise_failures, run_jobs, select
 from .peers import require_peers
+from .photo_bench import BACKBONES, PhotoBench
 from .text_speed import costs, growth, host_share, in_batches, spread
 from .timing import fastest, seconds, startup
 from ..text.lime import Lime
@@ -125,7 +126,7 @@ SIZES = {
 }
 
 # %% ../../nbs/experiments/17_bench.ipynb #53d4f58a
-def jobs_of(size: BenchSize, out: Path, device: Device) -> list[Job]:
+def jobs_of(size: BenchSize, out: Path, device: Device, photos: Path | None = None) -> list[Job]:
     "Every job, each after the one that it needs."
 
     def job(name: str, make: Callable[[], pd.DataFrame], needs: str | None = None) -> Job:
@@ -152,6 +153,10 @@ def jobs_of(size: BenchSize, out: Path, device: Device) -> list[Job]:
                 jobs.append(job(f"{name}-host", bench.host, taught))
         if model == "minilm":
             jobs.append(job("minilm-growth", benches[0].growth, taught))
+    for name, backbone in BACKBONES.items() if photos else ():
+        on = PhotoBench(backbone, Path(photos or ""), device, few=min(8, size.few))
+        for make in on.accuracy, on.maps, on.costs:
+            jobs.append(job(f"photos-{name}-{make.__name__}", make))
     jobs.append(job("pda-costs", partial(vision_speed.pda_speed, device)))
     jobs.append(job("pda-growth", partial(vision_speed.pda_growth, device)))
     return [*jobs, job("startup", startup)]
@@ -163,6 +168,7 @@ def bench(
     only: Sequence[str] = (),
     few: int | None = None,
     device: Device = None,
+    photos: Path | None = None,  # a folder of class folders, for the jobs on photos
 ) -> None:
     "Run what `out` lacks of the benchmark, and print its tables."
     check_choice("scale", scale, SIZES)
@@ -172,7 +178,7 @@ def bench(
         exceptions = {key: changes | {"few": few} for key, changes in size.exceptions.items()}
         size = replace(size, few=few, exceptions=exceptions)
     check_count("few", size.few, most=size.tested)
-    jobs = select(jobs_of(size, out, where := pick_device(device)), only)
+    jobs = select(jobs_of(size, out, where := pick_device(device), photos), only)
     if not leads():  # timings need the machine to themselves
         return
     with alone():
@@ -182,6 +188,8 @@ def bench(
         table = pd.read_csv(out / f"{job.name}.csv")
         if "correlation" in table:
             table = comparison_table(table, "student").rename_axis("method").reset_index()
+        elif "deletion" in table:
+            table = table.drop(columns="photo").groupby("method", sort=False).mean().reset_index()
         print(f"\n{job.name}\n{table.to_string(index=False)}")
     timed = [path.name.removesuffix("-costs.csv") for path in sorted(out.glob("*-costs.csv"))]
     if models := [name for name in timed if _has_reference(out / f"{name}-quality.csv")]:

@@ -94,6 +94,7 @@ class Perturbations:
     samples: int = 27
     seed: int = 0
     removal: str = "delete"
+    most: int | None = None  # classes in a lesson
 
     @property
     def calls(self) -> int:
@@ -128,7 +129,9 @@ class Perturbations:
         self, readings: list[Reading], masks: list[Masks], weigh: Callable[[Masks], Floats]
     ) -> list[Lesson]:
         to_explain = self.classifier.output_kind.to_explain
-        jobs = [(r, z, to_explain(r.logits)) for r, z in zip(readings, masks, strict=True)]
+        jobs = [
+            (r, z, to_explain(r.logits)[: self.most]) for r, z in zip(readings, masks, strict=True)
+        ]
         with self.classifier.low_precision():  # rounding is far below the noise of so few masks
             answers = self.classifier.perturb(jobs, self.removal)
         names = self.classifier.classes

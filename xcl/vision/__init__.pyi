@@ -23,6 +23,7 @@ from .presets import configure as configure
 from .replay import Replay as Replay
 from .saliency import Saliency as Saliency
 from .saliency import SaliencyMethod as SaliencyMethod
+from .student import Student as Student
 from .vcl import VCL as VCL
 from .views import Catalogue as Catalogue
 from .views import SaliencyFactory as SaliencyFactory

@@ -33,7 +33,7 @@ class OnePass(ABC):
         return layers_for(self.classifier)
 
     @abstractmethod
-    def grids(self, seen: Look) -> Tensor:
+    def grids(self, seen: Look, images: Tensor) -> Tensor:
         "N×rows×columns scores for each image's first class."
 
     def explain(
@@ -57,7 +57,7 @@ def _explain(method: OnePass, images: Tensor, labels: Any) -> Saliency:
             return [[int(column)] for column in chosen[rows]]
 
         seen = look(classifier, method.layers, images[rows], choose)
-        maps[rows] = enlarged(method.grids(seen), images.shape[2:])
+        maps[rows] = enlarged(method.grids(seen, images[rows]), images.shape[2:])
         probabilities: Any = classifier.output_kind.probabilities(seen.logits)
         sure[rows] = probabilities[range(len(rows)), chosen[rows]]
 
@@ -78,7 +78,7 @@ class GradCAM(OnePass):
     ) -> None:
         super().__init__(model, device)
 
-    def grids(self, seen: Look) -> Tensor:
+    def grids(self, seen: Look, images: Tensor) -> Tensor:
         at = -1 if self.layers[-1].patches(seen.gradients[-1]).any() else 0
         layer = self.layers[at]
         weights = layer.patches(seen.gradients[at][:, 0]).mean(1, keepdim=True)  # N×1×width

@@ -168,7 +168,7 @@ class ICL(Loop):
         self,
         learner: Learner | None = None,  # by default VCL()
         attention: str | None = "auto",  # "saliency", "circles", "flat", "shuffled" or None
-        saliency: SaliencyFactory | str | None = None,  # "pda", "gradcam", "none", or your own
+        saliency: SaliencyFactory | str | None = None,  # "pda", "gradcam", "student", "none", yours
         seed: int = 0,  # of every random choice in the run
         device: Device = None,  # by default the learner's
         **settings: Any,  # those of `ICLSettings`
@@ -178,6 +178,8 @@ class ICL(Loop):
         super().__init__(seed, device or getattr(learner, "device", None))
         if attention == "auto":
             attention = None if isinstance(learner, Frozen) or saliency == "none" else "saliency"
+        if saliency is None and isinstance(learner, Frozen):
+            saliency = "gradcam"
         if isinstance(learner, GradientLearner):
             learner.device = self.device
         elif isinstance(learner, Frozen):

@@ -15,10 +15,13 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.stages import Explaining
 from ..core.tasks import Split, Task, rng_for
+from .classifier import ImageClassifier
 from .gradcam import GradCAM
 from .icl_learning import MaskedLearning, is_own_code
 from .icl_settings import ICLSettings
 from .images import batch_rows
+from .models import Model
+from .student import Student
 from .views import SaliencyFactory, ViewExplainer, affordable_pda, labels_of
 
 # %% ../../nbs/vision/20_icl_explaining.ipynb #eb6a7eb5
@@ -40,7 +43,7 @@ def class_means(explainer: ViewExplainer, examples: Split) -> dict[str, Any]:
     }
 
 # %% ../../nbs/vision/20_icl_explaining.ipynb #97638ce9
-SALIENCIES = ("pda", "gradcam", "none")
+SALIENCIES = ("pda", "gradcam", "student", "none")
 
 
 @dataclass(eq=False)
@@ -52,6 +55,7 @@ class TaskExplaining(Explaining):
     seed: int = 0  # of the images that are drawn, and of PDA's samples
     settings: ICLSettings = field(default_factory=ICLSettings)
     summary: dict[str, Any] = field(default_factory=dict)  # for the record of the step in hand
+    taught: dict[str, Any] = field(default_factory=dict)  # the student's state, if there is one
     _built: dict[Any, ViewExplainer] = field(default_factory=dict)
 
     def follow(self, task: Task, step: int) -> None:
@@ -60,10 +64,27 @@ class TaskExplaining(Explaining):
         count = min(100, 2 + batch_rows(shape, 2**22))
         reference = self.learning.pixels(task.train.sample(count, rng).inputs)
         self.learning.keep(reference, evidence=np.zeros(shape[1:], np.float32))
+        if self.saliency == "student":
+            self._teach(task, step, rng)
         if self.saliency != "none" and self.learning.wants_evidence:
             examples = balanced(task.val or task.train, self.settings.summary_images, rng)
             self.summary = class_means(self.explainer(step), examples)
             self.learning.keep(reference, evidence=self.summary["class_maps"].mean(0))
+
+    def _teach(self, task: Task, step: int, rng: np.random.Generator) -> None:
+        "Go on teaching the student, on some of the task's pictures and a quarter as many old ones."
+        view, count = self.learning.view(step), self.settings.student_images
+        new = self.learning.pixels(balanced(task.train, count, rng).inputs)
+        old = [image for earlier in self.learning.tasks[:step] for image in earlier.reference]
+        replayed = np.array([old[at] for at in rng.permutation(len(old))[: count // 4]])
+        with view.model() as model:
+            student = self._student(model).fit(view.see(new), view.see(replayed) if old else ())
+        self.taught = student.state_dict()
+
+    def _student(self, model: Model) -> Student:
+        student = Student(ImageClassifier(model, output="logits"), self.seed)
+        student.load_state_dict(self.taught)
+        return student
 
     def explainer(self, number: int) -> ViewExplainer:
         "The explainer for the task of that number. The latest eight are kept."
@@ -81,6 +102,8 @@ class TaskExplaining(Explaining):
             )
         if self.saliency == "gradcam":
             return GradCAM
+        if self.saliency == "student":
+            return self._student
         if not isinstance(self.saliency, str | None):
             return self.saliency
         return partial(
@@ -100,5 +123,8 @@ class TaskExplaining(Explaining):
             "saliency": self.saliency if named else None,
         }
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"student": self.taught} if self.taught else {}
+
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._built = {}
+        self._built, self.taught = {}, state.get("student", {})
