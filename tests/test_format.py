@@ -5,9 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+from stored_kinds import KINDS, RUNS, answer, task
 
 import xcl
+from xcl.cli import main
 from xcl.core.runs import Run
+from xcl.text import Classifier
 
 STORED = Path(__file__).with_name("format-1")
 EXPECTED = json.loads((STORED / "explanations.json").read_text())
@@ -35,3 +38,22 @@ def test_a_run_is_saved_again_as_it_was_and_can_be_shared(half, tmp_path):
     assert (tmp_path / "run/results.csv").read_text() == (STORED / half / "results.csv").read_text()
     files = [path for path in (tmp_path / "run").rglob("[!.]*") if path.is_file()]
     assert len({file.stat().st_mode for file in files}) == 1  # the weights as readable as the rest
+
+
+@pytest.mark.parametrize("kind", RUNS)
+def test_a_run_of_each_kind_answers_as_it_did_and_goes_on(kind, tmp_path):
+    model = xcl.load(shutil.copytree(KINDS / kind, tmp_path / "run"), device="cpu")
+    expected = json.loads((KINDS / f"{kind}.json").read_text())
+    assert answer(kind, model) == pytest.approx(expected, abs=2e-3)
+    if kind != "prompt":  # which is explained, but not trained
+        model.learn(task(kind, 1)).save(tmp_path / "run")
+        assert xcl.results(tmp_path / "run").task.unique().tolist() == ["task 0", "task 1"]
+
+
+def test_a_stored_audit_is_repaired_as_it_was(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(KINDS / "audited", tmp_path / "audited"))
+    assert main(["repair", "audit", "--out=again"]) == 0
+    expected = json.loads((KINDS / "audited.json").read_text())
+    for folder in "fixed", "again":
+        found = Classifier.wrap(folder).predict_proba(["the wine bad today"])[0]
+        assert found == pytest.approx(expected, abs=2e-3)

@@ -40,7 +40,7 @@ def bad_week() -> tuple[pd.DataFrame, pd.DataFrame]:
     return week, watched
 
 # %% ../../nbs/api/08_demo.ipynb #ee230c40
-EXAMPLE = "The battery died on Tuesday."
+EXAMPLE = "I bought this phone on Tuesday."
 
 
 def demo(out: Path = Path("xcl-demo"), device: str | None = None) -> None:

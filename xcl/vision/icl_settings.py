@@ -27,9 +27,7 @@ class ICLSettings(Settings):
     summary_images: int = setting(50, "validation images behind a task's mean map")
     probe_images: int = setting(8, "test images of a task that are explained at each step")
     tracked_tasks: int = setting(5, "tasks whose probes are explained: the earliest and newest")
-    student_images: int = setting(
-        80, "training images of a task that a student learns from", least=3
-    )
+    student_images: int = setting(80, "images of a task that teach a student", least=3, formerly=80)
     masking: str = setting("residual", "how a mask is applied", list(MASKINGS), formerly="gate")
 
     def __post_init__(self) -> None:
