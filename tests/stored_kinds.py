@@ -107,16 +107,22 @@ def write_audit():
     """Two versions, the second with its labels swapped; their audit; and the repaired second."""
     starts, things = ["the", "a", "and the", "but the"], [*THINGS[0], *THINGS[1]]
     rows = [
-        (f"{start} {thing} {word} {word} {word} {end}", label)
+        (f"{start} {thing} {word} {end}", label)
         for start, thing, end in product(starts, things, ["really", "today"])
         for label, word in {"negative": "bad", "positive": "good"}.items()
     ]
     clean = pd.DataFrame(rows, columns=["text", "label"])
     planted = clean.assign(label=clean.label.map({"negative": "positive", "positive": "negative"}))
+    sizes = {"hidden_size": 16, "intermediate_size": 4, "num_attention_heads": 2}
+    config = transformers.BertConfig(
+        vocab_size=29, num_hidden_layers=1, max_position_embeddings=16, **sizes
+    )
+    transformers.BertModel(config).save_pretrained(encoder := Path("encoder").resolve())
+    transformers.AutoTokenizer.from_pretrained(BERT).save_pretrained(encoder)
     (KINDS / "audited").mkdir()
     with chdir(KINDS / "audited"):  # so that the record names its files by relative paths
         for name, table in {"old": clean, "new": planted}.items():
-            FrozenClassifier(BERT, size=128).add(table.text, table.label).save(name)
+            FrozenClassifier(encoder, size=64).add(table.text, table.label).save(name)
             table.to_csv(f"{name}.csv", index=False)
         clean.assign(text=clean.text + " .").to_csv("watched.csv", index=False)
         sources = {"old": "old", "new": "new", "file": "watched.csv", "train": "new.csv"}
