@@ -102,6 +102,10 @@ SIZES = {
     "small": BenchSize(
         taught=500,
         left_out=_SLOWEST,
+        photos={
+            "resnet18": {"few": 6},
+            "dinov2": {"taught": 80, "tested": 20, "few": 6, "masks": 0},
+        },
         exceptions={
             "short": {"tested": 40, "referenced": 24, "few": 8},
             "median": {"tested": 40, "referenced": 12, "few": 6},
@@ -154,7 +158,7 @@ def jobs_of(size: BenchSize, out: Path, device: Device, photos: Path | None = No
         if model == "minilm":
             jobs.append(job("minilm-growth", benches[0].growth, taught))
     for name, backbone in BACKBONES.items() if photos else ():
-        on = PhotoBench(backbone, Path(photos or ""), device, few=min(8, size.few))
+        on = PhotoBench(backbone, Path(photos or ""), device, **size.photos.get(name, {}))
         for make in on.accuracy, on.maps, on.costs:
             jobs.append(job(f"photos-{name}-{make.__name__}", make))
     jobs.append(job("pda-costs", partial(vision_speed.pda_speed, device)))

@@ -56,6 +56,7 @@ class BenchSize:
     referenced: int = 100  # the test texts that the reference gets
     taught_words: int = 10**6  # the most in a taught text
     left_out: tuple[str, ...] = ()  # methods
+    photos: Mapping[str, Any] = field(default_factory=dict)  # `PhotoBench`'s sizes, by backbone
     exceptions: Mapping[str, Any] = field(default_factory=dict)  # by a model, a length or both
 
     def of(self, model: str, length: str) -> "BenchSize":

@@ -16,7 +16,7 @@ from ..text.retraining import twin
 from ..text.safeguards import steadied
 
 # %% ../../nbs/experiments/23a_flips.ipynb #d8a77c7d
-def flips_of(seed: int, shares: Sequence[float] = (0, 0.6)) -> Iterator[dict[str, Any]]:
+def flips_of(seed: int, shares: Sequence[float] = (0, 0.6, 0.75)) -> Iterator[dict[str, Any]]:
     "A row for each share."
     deal = sentences(rng_for(seed, "deal"))
     old, test = finetuned(deal.first, 2 * seed), deal.watched + deal.held

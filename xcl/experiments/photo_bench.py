@@ -44,7 +44,7 @@ class PhotoBench:
     taught: int = 160  # training photos, for the student
     tested: int = 40  # test photos, for the quick methods
     few: int = 8  # for the slow ones
-    masks: int = 1000  # of the reference
+    masks: int = 1000  # of the reference; 0 leaves it out
 
     @cached_property
     def stream(self) -> Stream:
@@ -95,15 +95,16 @@ class PhotoBench:
         cam = GradCAM(box).explain(self.photos(split)[0][: self.tested])
         few, side = cam.images[: self.few], box.parts.side
         integrated = Captum(IntegratedGradients(box.forward), torch.tensor(few).to(box.device))
-        with box.low_precision():
-            measured = [one.scores for one in Lime(box, self.masks).explain(list(few))]
         maps = {
             "student": student.explain(cam.images).maps,
             "Grad-CAM": cam.maps,
             "Captum IG": integrated.explain(few, box.logits(few).argmax(1)),
-            "reference": np.reshape(measured, (-1, side, side)),
             "random": rng_for("random maps").random((len(cam), side, side)),
         }
+        if self.masks:
+            with box.low_precision():
+                measured = Lime(box, self.masks).explain(list(few))
+            maps["reference"] = np.reshape([one.scores for one in measured], (-1, side, side))
         tables = []
         for method, own in maps.items():
             shown = Saliency(cam.images[: len(own)], own, cam.labels[: len(own)], cam.probabilities)
