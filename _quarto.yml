@@ -44,6 +44,7 @@ website:
             - guides/watch_a_retrained_model.ipynb
             - guides/learn_from_your_files.ipynb
             - guides/learn_new_classes.ipynb
+            - guides/photos.ipynb
             - guides/your_own_images.ipynb
             - guides/explain_your_model.ipynb
             - section: Other kinds of text model
@@ -64,6 +65,7 @@ website:
                 - experiments/24_audit_results.ipynb
                 - experiments/18_speed.ipynb
                 - experiments/20_new_classes.ipynb
+                - experiments/25_photo_results.ipynb
                 - experiments/01_text_benchmarks.ipynb
                 - experiments/19_kinds.ipynb
                 - experiments/02_vision_benchmarks.ipynb

@@ -25,8 +25,8 @@ from xcl.text import LLE, Classifier, FrozenClassifier, Pair, Student
 from xcl.vision import ICL, Frozen
 from xcl.vision.frozen import ClosedForm
 
-KINDS = Path(__file__).resolve().with_name("format-1") / "kinds"
-BERT = KINDS.parent / "resumable/bert2"
+KINDS = Path(__file__).resolve().with_name("format-2")
+BERT = KINDS.parent / "format-1/resumable/bert2"
 STUDENT = {"samples": 4, "student_epochs": 1, "width": 8}
 QUICK = STUDENT | {"epochs": 1, "scored": 2, "memory": 4}
 WORDS = {"negative": ["bad", "awful", "poor", "dull"], "positive": ["good", "great", "fine"]}
