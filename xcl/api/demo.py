@@ -6,6 +6,7 @@
 __all__ = ['FIRST', 'EXAMPLE', 'sentences', 'bad_week', 'demo', 'chapter']
 
 # %% ../../nbs/api/08_demo.ipynb #45c1e4fd
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from .audit_commands import audit_files, repair_files
 from .commands import explain, learn_into, learn_vision, say
 from .loading import load
 from ..core.downloads import replacing
+from ..core.errors import Notice
 from ..core.tasks import Split, make_task, rng_for
 from ..text.data import load_stream
 from ..text.lle import LLE
@@ -45,7 +47,7 @@ EXAMPLE = "I bought this phone on Tuesday."
 
 def demo(out: Path = Path("xcl-demo"), device: str | None = None) -> None:
     "`xcl demo`."
-    old, new, fixed = out / "text", out / "bad-week", out / "repaired"
+    old, new, fixed = out / "first-week", out / "bad-week", out / "repaired"
     files: dict[str, Any] = {"file": str(out / "watched.csv"), "train": str(out / "bad-week.csv")}
     say("The demo takes under three minutes on two cores, and downloads MiniLM (90 MB).")
 
@@ -61,7 +63,9 @@ def demo(out: Path = Path("xcl-demo"), device: str | None = None) -> None:
             table.to_csv(partial, index=False)
     if not (new / "run.json").exists():
         rows = Split(list(week.text), (week.label == "positive").astype(int).tolist())
-        load(old, device).learn(make_task("bad week", ["negative", "positive"], rows)).save(new)
+        task = make_task("bad week", ["negative", "positive"], rows)
+        with warnings.catch_warnings(action="ignore", category=Notice):  # step 3 tells
+            load(old, device).learn(task).save(new)
     explain(new, device, inputs=[EXAMPLE])
 
     chapter("3. Audit the new model against the old.")
