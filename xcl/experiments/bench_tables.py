@@ -77,8 +77,10 @@ def tradeoff(folder: Path, models: Sequence[str]) -> Figure:
     axes = figure.subplots(1, len(models), sharey=True, squeeze=False)[0]
     styles: dict[str, int] = {}
     for ax, model in zip(axes, models, strict=True):
-        tables = (pd.read_csv(folder / f"{model}-{job}.csv") for job in ("quality", "costs"))
-        draw_tradeoff(ax, *tables, styles)
+        quality, costs = (
+            pd.read_csv(folder / f"{model}-{job}.csv") for job in ("quality", "costs")
+        )
+        draw_tradeoff(ax, quality, costs, styles)
         ax.set_title(model)
     axes[0].set_ylabel("Δlog-odds, in % of LIME-1000's")
     points = {point.get_label(): point for ax in axes for point in ax.containers}

@@ -114,7 +114,7 @@ SCALES = {
     ),
     "light": Scale(
         _BENCHMARKS[1:],
-        seeds=6,
+        seeds=10,
         summary_images=20,
         probe_images=12,
         minutes=0.13,

@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 
 from ..core.device import Device
 from ..core.tasks import Stream, rng_for
-from .timing import fastest
+from .timing import Work, fastest
 from ..explain.lime import Lime
 from ..vision.captum import Captum
 from ..vision.classifier import ImageClassifier
@@ -95,10 +95,10 @@ class PhotoBench:
         cam = GradCAM(box).explain(self.photos(split)[0][: self.tested])
         few, side = cam.images[: self.few], box.parts.side
         integrated = Captum(IntegratedGradients(box.forward), torch.tensor(few).to(box.device))
-        maps = {
+        maps: dict[str, Any] = {
             "student": student.explain(cam.images).maps,
             "Grad-CAM": cam.maps,
-            "Captum IG": integrated.explain(few, box.logits(few).argmax(1)),
+            "Captum IG": integrated.explain(few, box.logits(list(few)).argmax(1)),
             "random": rng_for("random maps").random((len(cam), side, side)),
         }
         if self.masks:
@@ -117,7 +117,7 @@ class PhotoBench:
         "method, and its seconds for a photo."
         box, files = self.classifier, self.photos("test")[0][:16]
         student = Student(box, samples=2, student_epochs=1).fit(files)  # its skill costs nothing
-        works = {
+        works: dict[str, Work] = {
             "prediction": partial(box.logits, files),
             "student": partial(student.explain, files),
             "Grad-CAM": partial(GradCAM(box).explain, files),

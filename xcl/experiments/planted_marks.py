@@ -86,7 +86,7 @@ class Heads:
             return head.logits(self.features(images))
 
         model.framing = self.backbone.framing  # type: ignore[attr-defined]
-        return ImageClassifier(model, classes, output="logits")
+        return ImageClassifier(model, classes.tolist(), output="logits")
 
 # %% ../../nbs/experiments/24_planted_marks.ipynb #4b897c0d
 def trial(heads: Heads, folder: Path, kind: str, seed: int) -> dict[str, Any]:

@@ -69,7 +69,7 @@ def plot_metric(
     ax, table = _axes(ax), over_tasks(history[history.metric == metric])
     styles = method_styles(table.method)
     for method, rows in table.groupby("method", sort=False):
-        style = styles[method] | {"markersize": 5 if len(rows) <= 30 else 2}
+        style: dict[str, Any] = styles[method] | {"markersize": 5 if len(rows) <= 30 else 2}
         low, high = rows.value - rows.stderr, rows.value + rows.stderr
         if rows.step.diff().max() > 1:  # a line would claim the steps that were not measured
             ax.vlines(rows.step, low, high, color=style["color"])

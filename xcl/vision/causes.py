@@ -130,7 +130,8 @@ def in_training(train: Training, size: Any) -> Iterator[tuple[Mark, int]]:
     copies, truth = small([answers.inputs[row] for row in watched], size), answers.truth[watched]
     for label in np.flatnonzero(answers.shared).tolist():
         pictures = [train.inputs[row] for row in some(train.members[label], MOST)]
-        own, others = copies[truth[:, label]][:MOST], copies[~truth[:, label]][:MOST]
+        is_own = torch.tensor(truth[:, label])
+        own, others = copies[is_own][:MOST], copies[~is_own][:MOST]
         if min(len(pictures), len(others)) < FEWEST:
             continue
         these = small(pictures, size)

@@ -73,4 +73,4 @@ class MapHead(Head):
         parts = self.read(cells) + functional.gelu(self.around(grid)).flatten(2).mT
         parts = self.encode(parts, batch.real.repeat_interleave(k, 0))
         scores = self.last(parts) + self.straight(cells)
-        return self.scale * scores.view(count, k, -1).mT
+        return torch.as_tensor(self.scale * scores.view(count, k, -1).mT)
