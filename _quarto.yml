@@ -1,5 +1,6 @@
 project:
   type: website
+  resources: [example-audit.html]
 
 format:
   html:

@@ -7,7 +7,13 @@ import json
 import re
 from pathlib import Path
 
+import pandas as pd
+
+from xcl.experiments.bench_tables import share_of_reference
+from xcl.experiments.trials import read_trials
+
 ROOT = Path(__file__).parent.parent
+RESULTS = ROOT / "nbs/experiments/results"
 LINK = r"\]\((?!https?:|#)"
 
 
@@ -19,6 +25,40 @@ def front_page():
 def test_the_readme_is_current():
     readme = (ROOT / "README.md").read_text("utf-8")
     assert readme == front_page(), "run: python tests/test_readme.py"
+
+
+def stored(name):
+    return pd.read_csv(RESULTS / f"{name}.csv")
+
+
+def final_accuracy(name):
+    return f"{100 * stored(name).groupby('step').value.mean().iloc[-1]:.1f}"
+
+
+def test_every_figure_is_that_of_its_stored_result():
+    trials = read_trials(RESULTS / "audit")
+    harmful, harmless = trials.failed[trials.took], trials.failed[trials.harmless]
+    quality = stored("bench/minilm-median-quality")
+    cost = stored("bench/minilm-median-costs").set_index("method").predictions
+
+    def explainer(name, digits=0):
+        share = [f"{figure:.0f}" for figure in share_of_reference(quality, name)]
+        return [*share, f"{cost[name]:.{digits}f}"]
+
+    expected = [
+        [str(n) for n in (harmful.sum(), len(harmful), harmless.sum(), len(harmless))],
+        explainer("student", 2),
+        explainer("Gates") + explainer("shap Partition"),
+        [final_accuracy("amazon/accuracy")],
+        [final_accuracy(f"new_classes/accuracy-{name}") for name in ("frozen", "finetune")],
+        [
+            f"{100 * stored(f'photos/{name}-accuracy').frozen[0]:.1f}"
+            for name in ("dinov2", "resnet18")
+        ],
+    ]
+    section = front_page().partition("## Figures")[2].partition("\n## ")[0]
+    cells = [line.split(" | ")[1] for line in section.splitlines() if line.startswith("| [")]
+    assert [re.findall(r"(?<![\w.-])\d+(?:\.\d+)?", cell) for cell in cells] == expected
 
 
 if __name__ == "__main__":
