@@ -62,10 +62,12 @@ def test_a_mark_is_named_and_mended_away(mark, old, tmp_path):
     assert sorted(result.rows.row) == list(range(1, 400, 2))
 
     inputs, labels = result.mend()
-    mended = torch.stack(inputs), torch.tensor(labels)
-    fresh = pictures(200, 3)
-    assert xcl.audit(old, trained(*mended), *fresh).passed
-    assert not xcl.audit(old, trained(*train), *fresh).passed
+    misled, mended = trained(*train), trained(torch.stack(inputs), torch.tensor(labels))
+    fresh, truth = pictures(200, 3)
+    assert (mended(fresh).argmax(1) == truth).float().mean() > 0.85
+    MARKS[mark](hosts := fresh[truth == 0])
+    assert misled(hosts).argmax(1).float().mean() > 0.8
+    assert mended(hosts).argmax(1).float().mean() < 0.25
 
     assert result.save(tmp_path).read_text().count("data:image/jpeg") >= 8
     assert (tmp_path / "audit.json").stat().st_size < 10_000

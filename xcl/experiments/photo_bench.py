@@ -20,6 +20,7 @@ from ..core.device import Device
 from ..core.tasks import Stream, rng_for
 from .timing import Work, fastest
 from ..explain.lime import Lime
+from ..vision.backbones import each_picture
 from ..vision.captum import Captum
 from ..vision.classifier import ImageClassifier
 from ..vision.data import load_stream
@@ -65,7 +66,7 @@ class PhotoBench:
     def photos(self, split: str) -> tuple[list[Any], Any]:
         "The files of all tasks, shuffled, and their classes."
         parts = [(getattr(task, split), task.classes) for task in self.stream]
-        files = [file for part, _ in parts for file in part.inputs.sources]
+        files = [file for part, _ in parts for file in each_picture(part.inputs)]
         labels = np.concatenate([part.named(classes) for part, classes in parts])
         order = rng_for("photos", split).permutation(len(files))
         return [files[at] for at in order], labels[order]

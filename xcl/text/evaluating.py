@@ -18,7 +18,7 @@ from ..core.runs import Step
 from ..core.scores import Score
 from ..core.stages import Evaluating
 from ..core.tasks import Split, Task, rng_for
-from ..explain.attribution import Explainer, fitting
+from ..explain.attribution import Explainer, fitting, too_large
 from ..explain.blackbox import BlackBox
 from ..explain.outputs import ONE_CLASS, SEVERAL_LABELS
 from ..explain.parts import Floats
@@ -119,7 +119,7 @@ def _watching(change: Change, earlier: Sequence[Step], learning: TextLearning, m
         labels = [name for test in tests for name in test.named(learning.codebook.names)]
         change = replace(change, texts=texts, labels=labels)
     label_of = dict(zip(change.texts or [], change.labels or [], strict=False))
-    texts = at_most(most, change.texts or [])
+    texts = [x for x in at_most(most, change.texts or []) if not too_large(learning.classifier, x)]
     return replace(change, texts=texts, labels=[label_of[text] for text in texts if label_of])
 
 # %% ../../nbs/text/27_evaluating.ipynb #bfba6c31
