@@ -65,6 +65,9 @@ def test_a_mark_is_named_and_mended_away(mark, old, tmp_path):
     misled, mended = trained(*train), trained(torch.stack(inputs), torch.tensor(labels))
     fresh, truth = pictures(200, 3)
     assert (mended(fresh).argmax(1) == truth).float().mean() > 0.85
+    assert not xcl.audit(old, misled, fresh, truth).passed
+    if mark != "a colour cast":  # even spread exactly, a cast costs this small learner 2 points
+        assert xcl.audit(old, mended, fresh, truth).passed
     MARKS[mark](hosts := fresh[truth == 0])
     assert misled(hosts).argmax(1).float().mean() > 0.8
     assert mended(hosts).argmax(1).float().mean() < 0.25

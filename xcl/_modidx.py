@@ -2902,8 +2902,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                     'xcl.vision.sources.split_folders': ('vision/sources.html#split_folders', 'xcl/vision/sources.py'),
                                     'xcl.vision.sources.visible': ('vision/sources.html#visible', 'xcl/vision/sources.py')},
             'xcl.vision.student': { 'xcl.vision.student.ClueReader': ('vision/student.html#cluereader', 'xcl/vision/student.py'),
-                                    'xcl.vision.student.ClueReader.layers': ( 'vision/student.html#cluereader.layers',
-                                                                              'xcl/vision/student.py'),
                                     'xcl.vision.student.ClueReader.read': ('vision/student.html#cluereader.read', 'xcl/vision/student.py'),
                                     'xcl.vision.student.MapSettings': ('vision/student.html#mapsettings', 'xcl/vision/student.py'),
                                     'xcl.vision.student.MapSettings.new_network': ( 'vision/student.html#mapsettings.new_network',

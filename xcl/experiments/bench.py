@@ -157,10 +157,11 @@ def jobs_of(size: BenchSize, out: Path, device: Device, photos: Path | None = No
                 jobs.append(job(f"{name}-host", bench.host, taught))
         if model == "minilm":
             jobs.append(job("minilm-growth", benches[0].growth, taught))
-    for name, backbone in BACKBONES.items() if photos else ():
-        on = PhotoBench(backbone, Path(photos or ""), device, **size.photos.get(name, {}))
-        for make in on.accuracy, on.maps, on.costs:
-            jobs.append(job(f"photos-{name}-{make.__name__}", make))
+    if photos:
+        for name, backbone in BACKBONES.items():
+            on = PhotoBench(backbone, Path(photos), device, **size.photos.get(name, {}))
+            for make in on.accuracy, on.maps, on.costs:
+                jobs.append(job(f"photos-{name}-{make.__name__}", make))
     jobs.append(job("pda-costs", partial(vision_speed.pda_speed, device)))
     jobs.append(job("pda-growth", partial(vision_speed.pda_growth, device)))
     return [*jobs, job("startup", startup)]

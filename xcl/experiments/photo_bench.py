@@ -87,13 +87,13 @@ class PhotoBench:
         probed = max(scored, key=lambda pair: pair[0])[1]
         return pd.DataFrame([{"photos": len(test), "frozen": ours, "joint_probe": probed}])
 
-    def maps(self, split: str = "test") -> pd.DataFrame:
+    def maps(self) -> pd.DataFrame:
         "method, photo, deletion and insertion, for the predicted class."
         from captum.attr import IntegratedGradients
 
         box = self.classifier
         student = Student(box).fit(self.photos("train")[0][: self.taught])
-        cam = GradCAM(box).explain(self.photos(split)[0][: self.tested])
+        cam = GradCAM(box).explain(self.photos("test")[0][: self.tested])
         few, side = cam.images[: self.few], box.parts.side
         integrated = Captum(IntegratedGradients(box.forward), torch.tensor(few).to(box.device))
         maps: dict[str, Any] = {

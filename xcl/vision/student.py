@@ -23,7 +23,7 @@ from ..explain.settings import StudentSettings
 from ..explain.teachers import Perturbations, TeacherChoice
 from .classifier import ImageClassifier
 from .clues import MapHead, clues
-from .feature_maps import Layer, Look, layers_for, look
+from .feature_maps import Layer, Look, look
 from .gradcam import OnePass
 
 # %% ../../nbs/vision/12g_student.ipynb #2181f96c
@@ -49,12 +49,9 @@ class ClueReader(shared.Student):
     "The shared student, with a picture's clues for its hidden states."
 
     classifier: ImageClassifier
+    layers: list[Layer]  # those that its `Student` has found
     settings_type = MapSettings
     teachers: ClassVar[dict[str, Callable[..., Any]]] = {"auto": _masks}
-
-    @cached_property
-    def layers(self) -> list[Layer]:
-        return layers_for(self.classifier)
 
     def read(self, inputs: list[Any], /) -> list[Reading]:
         box, readings = self.classifier, []
@@ -88,7 +85,7 @@ class Student(OnePass):
     def reader(self) -> ClueReader:
         "Made on first use, since the model's classes are known once it has seen a picture."
         reader = ClueReader(self.classifier, seed=self.seed)
-        reader.settings = self.settings
+        reader.settings, reader.layers = self.settings, self.layers
         if self.stored:
             reader.load_state_dict(self.stored)
         return reader
