@@ -11,7 +11,11 @@ from torch import nn
 
 import xcl
 from xcl import InputError
+from xcl.experiments import original_vcl
+from xcl.experiments.original_vcl import OriginalVCL
+from xcl.experiments.side_by_side import fit_together
 from xcl.vision import EWC, ICL, PDA, VCL, FineTune, Joint, Replay, fsm, learners, load_stream, ssr
+from xcl.vision.bayes import BayesianLinear, BayesianNet
 from xcl.vision.images import batch_numbers
 
 
@@ -74,6 +78,23 @@ def test_a_run_answers_alike_on_another_device(kind, options, device, tmp_path):
     np.testing.assert_allclose(*(one.explain(IMAGES[:2]).maps for one in both), atol=1e-3)
     back = xcl.load(tmp_path).learn(second)
     assert (back.predict(IMAGES[LABELS > 1], 1) == LABELS[LABELS > 1].numpy()).mean() > 0.7
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="graphs are CUDA's")
+def test_recorded_steps_of_stacked_seeds_learn_what_plain_steps_do(monkeypatch):
+    def trained():
+        torch.manual_seed(0)
+        layers = [[BayesianLinear(64, 8, 1e-12), BayesianLinear(8, 4, 1e-12)] for _ in range(2)]
+        nets = [BayesianNet(own).cuda() for own in layers]
+        pixels, labels = (torch.stack([x, x.flip(0)]).cuda() for x in (IMAGES.flatten(1), LABELS))
+        fit_together(OriginalVCL(epochs=10, batch_size=32, lr=0.01), nets, pixels, labels)
+        assert all((net(IMAGES.cuda()).argmax(1).cpu() == LABELS).all() for net in nets)
+        return nets[1].gaussians[0].mean
+
+    monkeypatch.setattr(torch, "randperm", lambda size, device: torch.arange(size, device=device))
+    recorded = trained()
+    monkeypatch.setattr(original_vcl, "Recorded", lambda step: step)
+    torch.testing.assert_close(recorded, trained(), atol=2e-3, rtol=0)
 
 
 @each_learner

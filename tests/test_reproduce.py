@@ -34,12 +34,18 @@ def test_icl_runs_on_the_device_and_stops_in_time(device, monkeypatch, tmp_path,
     small = ("streams", "data", "learner", "summary_images", "probe_images")
     gpu = replace(icl_paper.SCALES["gpu"], **{name: getattr(tiny, name) for name in small})
     monkeypatch.setitem(icl_paper.SCALES, "gpu", gpu)
-    command = ["reproduce", "icl", f"--out={tmp_path}", "--seeds=1", "--only=icl-coreset"]
+    command = [
+        "reproduce",
+        "icl",
+        f"--out={tmp_path}",
+        "--seeds=2",
+        "--only=seeds/sample/icl-coreset",
+    ]
     assert main([*command, "--minutes=0"]) == 0
     out, error = capsys.readouterr()
-    assert "8 of 8 jobs have no results" in out and "not measured" in error
-    assert main(command) == 0 and "7 of 8 jobs have no results" in capsys.readouterr().out
-    assert stored(tmp_path / "seed-0/sample/icl-coreset")["device"].startswith(device.type)
+    assert "16 of 16 jobs have no results" in out and "not measured" in error
+    assert main(command) == 0 and "15 of 16 jobs have no results" in capsys.readouterr().out
+    assert stored(tmp_path / "seed-1/sample/icl-coreset")["device"].startswith(device.type)
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,11 @@ class Job:
     needs: str | None = None  # an earlier job, whose folder it reads
     data: str = ""
     rank: int = 0  # lower ranks run first
+    runs: Sequence[str] = ()  # the run folders that it fills, if not the one of its name
+
+    @property
+    def folders(self) -> Sequence[str]:
+        return self.runs or [self.name]
 
     def matches(self, part: str) -> bool:
         return part in f"{self.name}/"
@@ -130,8 +135,8 @@ def claim(out: Path, experiment: str) -> None:
 def collect(jobs: Iterable[Job], out: Path) -> pd.DataFrame:
     "data, seed, step, task, method, metric, examples: all that has been finished so far."
     rows = []
-    for job in (job for job in jobs if (out / job.name / "run.json").exists()):
-        run = Run(out / job.name)
+    folders = ((job, out / name) for job in jobs for name in job.folders)
+    for job, run in ((job, Run(path)) for job, path in folders if (path / "run.json").exists()):
         for number, step in enumerate(run.steps(), 1):
             for score in step.scores:
                 method = score.method if score.method in ("classifier", "random") else job.method

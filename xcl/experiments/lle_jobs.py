@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['SCALES', 'Make', 'LEADER', 'REPLAYS', 'Scale', 'AbsoluteLRP', 'Cached', 'consistency', 'Leader', 'Follower',
-           'Reference', 'Seed', 'jobs_of']
+           'Reference', 'Seed', 'jobs_of', 'all_jobs']
 
 # %% ../../nbs/experiments/05_lle_jobs.ipynb #392531b4
 from collections.abc import Callable, Mapping, Sequence
@@ -377,3 +377,8 @@ def jobs_of(scale: Scale, seed: int, out: Path, device: Device) -> list[Job]:
     texts = sum(scale.lime_texts.values()) or new + old
     add("default", "xcl's student", partial(run.student, **scale.lime_texts), 25 * texts)
     return jobs
+
+
+def all_jobs(scale: Scale, seeds: int, out: Path, device: Device) -> list[Job]:
+    "Every seed's jobs."
+    return [job for seed in range(seeds) for job in jobs_of(scale, seed, out, device)]

@@ -41,11 +41,11 @@ from ..vision import data as vision_data
 
 # %% ../../nbs/experiments/08_reproduce.ipynb #f7875067
 def default_workers(scale: str, device: torch.device) -> int:
-    "Up to eight, each with two cores and 6 GB of the GPU."
+    "As many as have a core and 6 GB of the GPU."
     if scale != "gpu" or device.type != "cuda" or team():
         return 1
     gigabytes = torch.cuda.get_device_properties(device).total_memory // 2**30
-    return max(1, min(8, int(cpu_count()) // 2, int(gigabytes) // 6))
+    return max(1, min(int(cpu_count()), int(gigabytes) // 6))
 
 
 def estimate(jobs: Sequence[Job], scale: str, workers: int) -> str:
@@ -94,7 +94,7 @@ def reproduce(
     check_count("seeds", seeds := sizes.seeds if seeds is None else seeds)
     workers = default_workers(scale, where) if workers is None else workers
     check_count("workers", workers, most=1 if team() else 64)
-    jobs = [job for seed in range(seeds) for job in module.jobs_of(sizes, seed, out, where)]
+    jobs = module.all_jobs(sizes, seeds, out, where)
     chosen = select(jobs, only)
     if dry_run:
         print(*(f"{job.minutes:9,.1f} min  {job.name}" for job in chosen), sep="\n")
@@ -129,7 +129,7 @@ def _report(paper: str, sizes: Any, jobs: Sequence[Job], out: Path, setting: str
         (out / "origin.txt").write_text(f"{notes[0]}\n", "utf-8")
         print(found.claims.to_string(index=False, float_format="%.3g"))
         print(f"Report: {found.write(out, f'{paper.upper()}, reproduced', notes)}")
-    if waiting := sum(not (out / job.name / "run.json").exists() for job in jobs):
+    if waiting := sum(not (out / job.folders[0] / "run.json").exists() for job in jobs):
         print(f"{waiting} of {len(jobs)} jobs have no results yet.")
 
 

@@ -48,10 +48,16 @@ class BayesianLinear(nn.Module):
         self.weight = Gaussian(torch.randn(outputs, inputs) / math.sqrt(inputs), variance)
         self.bias = Gaussian(torch.zeros(outputs), variance)
 
-    def forward(self, x: Tensor) -> Tensor:
-        mean = F.linear(x, self.weight.mean, self.bias.mean)
-        variance = F.linear(x * x, self.weight.log_var.exp(), self.bias.log_var.exp())
-        return torch.addcmul(mean, variance.sqrt(), torch.randn_like(mean))
+    def affine(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return F.linear(x, weight, bias)
+
+    def forward(self, x: Tensor, samples: int = 1) -> Tensor:
+        "Outputs for all rows of `x`, `samples` times over."
+        mean = self.affine(x, self.weight.mean, self.bias.mean)
+        deviation = self.affine(x * x, self.weight.log_var.exp(), self.bias.log_var.exp()).sqrt()
+        if samples > 1:
+            mean, deviation = mean.tile(samples, 1), deviation.tile(samples, 1)
+        return torch.addcmul(mean, deviation, torch.randn_like(mean))
 
 
 class BayesianNet(nn.Module):
@@ -63,13 +69,21 @@ class BayesianNet(nn.Module):
         self.gaussians = [part for layer in layers for part in (layer.weight, layer.bias)]
 
     def forward(self, images: Tensor) -> Tensor:
+        return self.sample(images.flatten(1))
+
+    def sample(self, pixels: Tensor, samples: int = 1) -> Tensor:
+        "Logits for all rows of `pixels`, `samples` times over."
         first, *rest = self.layers
-        logits: Tensor = reduce(lambda x, layer: layer(x.relu()), rest, first(images.flatten(1)))
+        logits: Tensor = reduce(lambda x, layer: layer(x.relu()), rest, first(pixels, samples))
         return logits
 
-    def loss(self, images: Tensor, labels: Tensor, size: float) -> Tensor:
+    def kl(self) -> Tensor:
+        return reduce(torch.add, (gaussian.kl() for gaussian in self.gaussians))
+
+    def loss(self, images: Tensor, labels: Tensor, size: float, samples: int = 1) -> Tensor:
         "The negative evidence lower bound per example, from a batch of a set of that `size`."
-        return F.cross_entropy(self(images), labels) + sum(g.kl() for g in self.gaussians) / size
+        logits = self.sample(images.flatten(1), samples)
+        return F.cross_entropy(logits, labels.tile(samples)) + self.kl() / size
 
 # %% ../../nbs/vision/08_bayes.ipynb #2c2cef31
 class Ensemble(nn.Module):

@@ -98,6 +98,7 @@ class VCL(GradientLearner):
     head_gain: float = 4.0  # a new head's means, against the usual 1/√inputs
     test_samples: int = 20  # networks behind a prediction, in groups of `explain_samples`
     explain_samples: int = 4  # the first group is behind an explanation
+    train_samples = 1  # of the weights, for each image of a step
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -105,6 +106,7 @@ class VCL(GradientLearner):
         self.posterior = Posterior(self.variance, self.device)
         self.coresets: list[dict[str, Any]] = []
         self.seed = 0  # of the copies and of the weight samples; drawn anew for each task
+        self.trainer = fit  # of a task; seeds that learn side by side share another
         self._copies: dict[int, BayesianNet] = {}
 
     def learn(self, images: Tensor, labels: Tensor, head: int, classes: int) -> None:
@@ -116,7 +118,7 @@ class VCL(GradientLearner):
         if len(kept):
             self.coresets.append({"head": head, "images": images[kept], "labels": labels[kept]})
         net = self.posterior.net(head)
-        fit(self, net, images, labels, rest, len(rest), self.epochs)
+        self.trainer(self, net, images, labels, rest, len(rest), self.epochs)
         for gaussian in net.gaussians:
             gaussian.become_prior()
         self.seed, self._copies = int(torch.randint(2**31, ())), {}
@@ -173,7 +175,7 @@ def fit(
     epochs: int | None,
 ) -> None:
     def loss(batch: Tensor) -> Tensor:
-        return net.loss(images[rows[batch]], labels[rows[batch]], size)
+        return net.loss(images[rows[batch]], labels[rows[batch]], size, vcl.train_samples)
 
     means, log_vars = [g.mean for g in net.gaussians], [g.log_var for g in net.gaussians]
     vcl.minimise(loss, means, len(rows), epochs, others=(log_vars, vcl.variance_lr))
