@@ -85,8 +85,9 @@ SCALES = {
     "gpu": Scale(
         data={"source": "amazon", "limit": 2000, "max_words": 60},
         model=PAPER_MODEL,
-        shared=_UNCAPPED,
-        tagger={"optimizer": "adamw", "student_lr": 3e-4, "student_epochs": 12},
+        shared=_UNCAPPED | {"audited": 0},
+        tagger={"optimizer": "adamw", "student_lr": 3e-4, "student_epochs": 8}
+        | {"student_batch": 32, "student_replay": 32},
         teacher_samples=100,
         lime_texts={"taught": 600, "replayed": 192},
         lime=(100, 1000),
