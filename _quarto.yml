@@ -63,15 +63,15 @@ website:
             - guides/glossary.ipynb
             - section: Results
               contents:
-                - experiments/24_audit_results.ipynb
-                - experiments/18_speed.ipynb
-                - experiments/20_new_classes.ipynb
-                - experiments/25_photo_results.ipynb
+                - experiments/30_audit_results.ipynb
+                - experiments/21_speed.ipynb
+                - experiments/23_new_classes.ipynb
+                - experiments/32_photo_results.ipynb
                 - experiments/01_text_benchmarks.ipynb
-                - experiments/19_kinds.ipynb
+                - experiments/22_kinds.ipynb
                 - experiments/02_vision_benchmarks.ipynb
-                - experiments/09_lle_results.ipynb
-                - experiments/10_icl_results.ipynb
+                - experiments/11_lle_results.ipynb
+                - experiments/12_icl_results.ipynb
             - guides/promises_and_limits.ipynb
             - guides/credits.ipynb
             - guides/changelog.ipynb
