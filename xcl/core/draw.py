@@ -71,7 +71,9 @@ def _logged(items: Iterable[Item], label: str, total: int | None) -> Iterator[It
     global _last_line
     started = time.monotonic()
     for done, item in enumerate(items):
-        if done and (now := time.monotonic()) - _last_line >= 30:
+        now = time.monotonic()
+        worth_telling = total or now - started >= 1  # a bare count of a moment's work is not
+        if done and worth_telling and now - _last_line >= 30:
             _last_line, pace = now, (now - started) / done
             left = f" of {total:,}, about {pace * (total - done):,.0f} s left" if total else ""
             LOG.info(f"{label}: {done:,}{left}")

@@ -14,7 +14,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..core.scores import mean_and_error, ratio_and_error
+from ..core.scores import mean_and_error
+from ..show.plots import method_styles, ratio_and_error
 
 # %% ../../nbs/experiments/17_bench_tables.ipynb #7a3146ad
 QUALITY_METRICS = ("removed", "kept", "correlation")
@@ -56,17 +57,16 @@ def comparison_table(table: pd.DataFrame, against: str) -> pd.DataFrame:
 
 # %% ../../nbs/experiments/17_bench_tables.ipynb #ad1aac24
 def draw_tradeoff(
-    ax: Axes, quality: pd.DataFrame, costs: pd.DataFrame, styles: dict[str, int] | None = None
+    ax: Axes, quality: pd.DataFrame, costs: pd.DataFrame, styles: dict[str, Any] | None = None
 ) -> None:
     "A point for each method that is in both tables. Panels may share their `styles`."
-    styles = {} if styles is None else styles
+    styles = styles or method_styles(quality.method)
     ax.axhline(100, color="0.7", linewidth=1)
     for method, cost in zip(costs.method, costs.predictions, strict=True):
         if method in set(quality.method):
             share, error = share_of_reference(quality, method)
-            at = styles.setdefault(method, len(styles))
-            marker = "o*sDPX^v<>phd"[at % 13]
-            ax.errorbar(cost, share, error, fmt=f"C{at % 10}{marker}", markersize=8, label=method)
+            style = styles[method] | {"linestyle": "none", "markersize": 8, "label": method}
+            ax.errorbar(cost, share, error, **style)
     ax.set(xscale="log", xlabel="cost of a text, in bare predictions")
     ax.spines[["top", "right"]].set_visible(False)
 
@@ -75,12 +75,11 @@ def tradeoff(folder: Path, models: Sequence[str]) -> Figure:
     "A panel for each model and length, such as 'minilm-short', from the tables in `folder`."
     figure = Figure((2 + 3.6 * len(models), 3.6), layout="constrained")
     axes = figure.subplots(1, len(models), sharey=True, squeeze=False)[0]
-    styles: dict[str, int] = {}
+    costs = {model: pd.read_csv(folder / f"{model}-costs.csv") for model in models}
+    names = pd.concat(costs.values()).method
+    styles = method_styles(names[~names.str.contains("prediction|singly")])
     for ax, model in zip(axes, models, strict=True):
-        quality, costs = (
-            pd.read_csv(folder / f"{model}-{job}.csv") for job in ("quality", "costs")
-        )
-        draw_tradeoff(ax, quality, costs, styles)
+        draw_tradeoff(ax, pd.read_csv(folder / f"{model}-quality.csv"), costs[model], styles)
         ax.set_title(model)
     axes[0].set_ylabel("Δlog-odds, in % of LIME-1000's")
     points = {point.get_label(): point for ax in axes for point in ax.containers}
