@@ -105,7 +105,7 @@ def test_vcl_divides_its_kl_by_the_training_set_without_the_coreset(monkeypatch)
     images, labels = stripes([0, 1], count=50)
     vcl = VCL(hidden=(4,), coreset=10, epochs=1, batch_size=30)
     vcl.learn(torch.tensor(images).float(), torch.tensor(labels), head=0, classes=2)
-    assert [(len(batch), size) for _, batch, _, size in calls] == [(30, 90)] * 3
+    assert [(len(batch), size) for _, batch, _, size, _ in calls] == [(30, 90)] * 3
     trained = torch.cat([batch for _, batch, *_ in calls])
     assert len(torch.cat([trained, vcl.coresets[0]["images"]]).unique(dim=0)) == 100
 

@@ -24,7 +24,7 @@ from .attribution import check_sizes
 from .blackbox import find_class
 from .networks import Batch, Network
 from .outputs import ONE_CLASS, Output
-from .parts import Reading, chunks, similar_sizes
+from .parts import Floats, Reading, chunks, similar_sizes
 from .teachers import Lesson, Teacher
 
 # %% ../../nbs/explain/13_lesson_set.ipynb #d1a070ad
@@ -87,12 +87,28 @@ class LessonSet:
         return matched
 
     def batch(self, taught: Sequence[TaughtInput]) -> Batch:
-        absent = [one.reading.input for one in taught if one.reading not in self.places]
+        return self._batch([one.reading for one in taught], [one.classes for one in taught])
+
+    def _batch(self, readings: list[Reading], classes: list[list[int]]) -> Batch:
+        absent = [reading.input for reading in readings if reading not in self.places]
         again = map(self._seen, self.read(absent) if absent and self.read else [])
-        places = [self.places.get(one.reading) for one in taught]
+        places = map(self.places.get, readings)
         inputs = [self._fetch(*place) if place else next(again) for place in places]
-        logits, classes = [one.reading.logits for one in taught], [one.classes for one in taught]
+        logits = [reading.logits for reading in readings]
         return Batch.of(inputs, logits, classes, self.network.class_vectors.device, self.output)
+
+    @torch.no_grad()
+    def guesses(self, readings: list[Reading]) -> list[Floats]:
+        "The network's present scores of each reading's parts, for its main class."
+        found = [np.zeros(0) for _ in readings]
+        for rows in similar_sizes([reading.size for reading in readings]):
+            group = [readings[row] for row in rows]
+            classes = [self.output.to_explain(reading.logits)[:1] for reading in group]
+            with in_mode(self.network, training=False):
+                scores = self.network(self._batch(group, classes))[..., 0].cpu().numpy()
+            for row, own in zip(rows, scores.astype(float), strict=True):
+                found[row] = own[: readings[row].size]
+        return found
 
     def _fetch(self, offset: int, shape: tuple[int, ...], dtype: Any) -> Tensor:
         array = np.empty(shape, dtype)
@@ -126,15 +142,12 @@ def first_round(
     return [one for readings, taught in answers for one in lessons.match(readings, taught)]
 
 # %% ../../nbs/explain/13_lesson_set.ipynb #784c6895
-@torch.no_grad()
 def later_round(lessons: LessonSet, taught: list[TaughtInput], teacher: Any, round: int) -> None:
     "Join each lesson with one that tests the network's present answer."
 
     def ask(group: list[TaughtInput]) -> Any:
-        with in_mode(lessons.network, training=False):
-            scores = lessons.network(lessons.batch(group))[..., 0].cpu().numpy().astype(float)
-        guesses = [row[: one.reading.size] for row, one in zip(scores, group, strict=True)]
-        return teacher.test([one.reading for one in group], guesses, round)
+        readings = [one.reading for one in group]
+        return teacher.test(readings, lessons.guesses(readings), round)
 
     groups = in_groups(taught)
     for group, new in zip(progress(groups, "Trying its guesses"), share(ask, groups), strict=True):

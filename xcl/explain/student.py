@@ -22,7 +22,7 @@ from ..core.scores import Score, score_table
 from ..core.tasks import digest, rng_for
 from .attribution import Scorer, check_sizes, fitting
 from .blackbox import HasStates
-from .course import teach_in_portions, within_budget
+from .course import OPENING, teach_in_portions, within_budget
 from .direct import Direct
 from .gates import Gates, calls_a_pass
 from .lesson_set import LessonSet, first_round
@@ -133,12 +133,14 @@ def _teach(
         raise InputError(f"None of the {box.parts.nouns[0]}s is small enough to learn from.")
     settings, rng = student.settings, rng_for(student.seed, "student", student.rounds)
     validation = validation[:64] if settings.min_gain else validation
-    inputs = within_budget(settings.budget, teacher, train, validation, replayed)
-    network = _network_to_train(student, train[0])
+    known, network = student.network, _network_to_train(student, train[0])
+    can_guess = known and (known.size, known.classes) == (network.size, network.classes)
+    opening = 0 if can_guess else OPENING
+    inputs = within_budget(settings.budget, teacher, train, validation, replayed, opening)
     with LessonSet(network, box.output_kind, student.read) as lessons:
         read, length = student.read, box.parts.length
         ask = partial(first_round, lessons, read=read, teacher=teacher, length=length)
-        new = teach_in_portions(lessons, ask, teacher, inputs, settings, rng)
+        new = teach_in_portions(lessons, ask, teacher, inputs, settings, rng, opening)
     if not new:
         whole, part = box.parts.nouns
         raise InputError(f"None of the {whole}s has a {part} to learn from.")

@@ -9,6 +9,7 @@ __all__ = ['TeacherChoice', 'TEACHERS', 'Lesson', 'Teacher', 'Perturbations', 'G
 # %% ../../nbs/explain/09_teachers.ipynb #f9760fa7
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -18,7 +19,7 @@ from ..core.errors import InputError, check_choice, check_count
 from ..core.tasks import rng_for
 from .attribution import Explainer
 from .blackbox import BlackBox
-from .gates import Gates
+from .gates import Gates, by_gradients, mirrored, past_guess
 from .lime import Lime, lime_weights, remove_at_random
 from .parts import Floats, Masks, Reading
 from .refine import aimed_masks
@@ -79,7 +80,8 @@ class Teacher(Protocol):
 
     It may also have `later_rounds`, a count, and `test(readings, guesses, round)`, which gives a
     further lesson for each reading from the student's present scores for its main class.
-    `budget=` needs its `calls`, the most model calls that it spends on an input.
+    `budget=` needs its `calls`, the most model calls that it spends on an input. If it has
+    `guided_calls` too, `teach_from(readings, guesses)` is asked about all but the first inputs.
     """
 
     def teach(self, readings: list[Reading]) -> list[Lesson]:
@@ -151,11 +153,25 @@ class Gradients:
     def calls(self) -> int:
         return self.gates.calls - 1  # the input has been read
 
+    @property
+    def guided_calls(self) -> int | None:
+        "A pass and the scaling. A single pass is known to be enough only for two classes."
+        return 3 if mirrored(self.gates.classifier) else None
+
     def teach(self, readings: list[Reading]) -> list[Lesson]:
+        return self._lessons(readings, self.gates.score)
+
+    def teach_from(self, readings: list[Reading], guesses: list[Floats]) -> list[Lesson]:
+        "Lessons from one pass each, given a student's scores for the main class."
+        columns = [guess[:, None] for guess in guesses]
+        score = partial(by_gradients, self.gates.classifier, guesses=columns, walk=past_guess)
+        return self._lessons(readings, score)
+
+    def _lessons(self, readings: list[Reading], score: Callable[..., list[Floats]]) -> list[Lesson]:
         box = self.gates.classifier
         classes = [box.output_kind.to_explain(reading.logits) for reading in readings]
         with box.lowest_precision():
-            scores = self.gates.score(readings, classes)
+            scores = score(readings, classes)
         return [
             Lesson(reading.input, [box.classes[c] for c in kept], own, relative=True)
             for reading, kept, own in zip(readings, classes, scores, strict=True)

@@ -7,6 +7,7 @@ __all__ = ['ADAPTER', 'unwrapped', 'head_layers', 'load_adapter', 'lora_notes', 
 
 # %% ../../nbs/text/08_adapters.ipynb #4a58524b
 from collections.abc import Callable, Iterable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -119,7 +120,10 @@ def load_lora(folder: Path, notes: dict[str, Any]) -> Any:
 
     peft, weights = _peft(), load_file(folder / "lora.safetensors")
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
-    settings = peft.LoraConfig(**_plain(notes["settings"]))
+    known = {setting.name for setting in fields(peft.LoraConfig)}
+    # A newer peft records options that this one lacks. Those that were off make no difference.
+    used = {key: value for key, value in notes["settings"].items() if value or key in known}
+    settings = peft.LoraConfig(**_plain(used))
     config.name_or_path = settings.base_model_name_or_path  # so that a saved adapter names it
     with seeded("lora"):  # leaves the caller's random state alone
         base = AutoModelForSequenceClassification.from_config(config, trust_remote_code=False)
