@@ -48,7 +48,7 @@ def _unit(scores: Tensor) -> Tensor:
 def past_guess(gradient: Gradient, real: Tensor, guess: Tensor) -> Tensor:
     "Scores from a single pass, inputs × parts × classes."
     gates = _shut_top(guess, real, PEELED / 2)
-    return gradient(gates, steady=True) * gates[..., None] ** -0.85
+    return gradient(gates, steady=True) / gates[..., None]
 
 # %% ../../nbs/explain/08_gates.ipynb #f5302ee6
 def in_log_odds(
