@@ -135,7 +135,8 @@ def teach_in_portions(
         comparable = check and not (first and rounds)  # later rounds change the validation lessons
         before = mean_loss(lessons, check) if comparable else math.inf
         after = min(train_student(lessons, new, old, check, rng, **options))
-        [stop] = share(bool, [after > (1 - settings.min_gain) * before])  # all processes must agree
+        learned = after > (1 - settings.min_gain) * before or after < 1e-3
+        [stop] = share(bool, [learned])  # all processes must agree
         if stop:
             break
     return new
