@@ -229,8 +229,8 @@ def _tasks(scale: Scale, stream: str, seed: int, part: str = "test") -> list[Tas
 
 
 def _measure_less(icl: ICL, scale: Scale, tasks: Sequence[Task]) -> None:
-    stages = icl.learning, icl.explaining
-    icl.evaluating = _AtTheEnd(*stages, icl.settings, len(tasks), curves=scale.together)
+    curves = scale.together and not isinstance(icl.learner, OriginalVCL)
+    icl.evaluating = _AtTheEnd(icl.learning, icl.explaining, icl.settings, len(tasks), curves)
 
 
 def learn(
@@ -272,7 +272,8 @@ def readings(scale: Scale, device: Device) -> list[Job]:
         read = replace(scale, masking=masking, probe_images=1)
         work = partial(learn, read, stream, method, 0, device, part="val")
         name = folder_of(stream, f"{masking} {method}", 0).replace("seed-0", "readings")
-        jobs.append(Job(name, f"{READING}{masking}, {method}", work, scale.minutes, data=stream))
+        title = f"{READING}{masking}, {method}"
+        jobs.append(Job(name, title, work, scale.minutes, data=stream, rank=2))
     return jobs
 
 
@@ -282,7 +283,7 @@ def jobs_of(scale: Scale, seed: int, out: Path, device: Device) -> list[Job]:
     def job(stream: str, method: str) -> Job:
         work = partial(learn, scale, stream, method, seed, device)
         minutes = scale.minutes * (2 if stream == "permuted-mnist" else 1)
-        rank = 0 if method in (scale.ours, "VCL", "VCL + random coreset", ORIGINAL) else 1
+        rank = 0 if method in (scale.ours, "VCL", "VCL + random coreset") else 1
         return Job(folder_of(stream, method, seed), method, work, minutes, data=stream, rank=rank)
 
     return (readings(scale, device) if scale.lean and seed == 0 else []) + [
@@ -307,7 +308,9 @@ def all_jobs(scale: Scale, seeds: int, out: Path, device: Device) -> list[Job]:
         job, runs = alike[0], [one.name for one in alike]
         folders = [out / run for run in runs]
         work = partial(learn_together, scale, job.data, job.method, folders, device)
-        return replace(job, name=name, work=work, runs=runs, minutes=job.minutes * seeds / 2)
+        minutes = job.minutes * seeds / 2
+        rank = -2 if job.data == "permuted-mnist" else -1  # the longest jobs must not start last
+        return replace(job, name=name, work=work, runs=runs, minutes=minutes, rank=rank)
 
     return [
         join(name, alike) if name.startswith("seeds/") else alike[0]
