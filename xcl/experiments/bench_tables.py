@@ -14,8 +14,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..core.scores import mean_and_error
-from ..show.plots import method_styles, ratio_and_error
+from ..core.scores import mean_and_error, ratio_and_error
+from ..show.plots import method_styles
 
 # %% ../../nbs/experiments/17_bench_tables.ipynb #7a3146ad
 QUALITY_METRICS = ("removed", "kept", "correlation")
