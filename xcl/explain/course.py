@@ -49,7 +49,8 @@ def guide_from(
     guide = copy(lessons)
     guide.network = deepcopy(lessons.network)
     if opening:
-        options = settings.training(len(opening)) | {"epochs": settings.student_epochs or 12}
+        options = settings.training(len(opening))
+        options["epochs"] = settings.student_epochs or 12
         train_student(guide, opening, [], opening[:4], rng, **options)
     return guide
 
