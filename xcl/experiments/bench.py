@@ -61,7 +61,7 @@ class Bench(Workload):
         some, rows = spread(self.taught, 50), []
         bare = fastest({"bare": in_batches(self.classifier, some)}, 2)["bare"] / len(some)
         for name in ["student", *OTHER_STUDENTS.get(self.model, [])]:
-            texts = self.taught[: len(self.taught) // 5] if name == "caught up" else self.taught
+            texts = self.taught[: len(self.taught) // 4] if name == "caught up" else self.taught
             taken = seconds(partial((student := self.untaught(name)).fit, texts))
             student.save(self.out / self.model / name)
             rows.append((name, len(texts), student.taught, taken, taken / bare))

@@ -117,7 +117,7 @@ def teach_in_portions(
     train, validation, replayed = inputs
     parts = portions(train) if settings.min_gain and validation else [train]
     opened = list[TaughtInput]()
-    if wants_guide(teacher, len(train), opening):
+    if guided := wants_guide(teacher, len(train), opening):
         opened, parts[0] = ask(train[:opening]), parts[0][opening:]
         ask = partial(ask, teacher=Guided(teacher, guide_from(lessons, opened, settings, rng)))
     old, check, new = ask(replayed), ask(validation), list[TaughtInput]()
@@ -127,7 +127,7 @@ def teach_in_portions(
         if not (added := ([] if new else opened) + ask(portion)):
             continue
         first, new = not new, new + added
-        options = settings.training(len(new), again=not first)
+        options = settings.training(len(new), again=not first, practised=guided and not opening)
         if rounds:
             untested = added + old + check if first else added
             fresh = [one for one in untested if digest(one.reading.input) not in reused]

@@ -29,7 +29,9 @@ class StudentSettings(Settings):
     width: int = setting(128, "its width, a multiple of 4")
     layers: int = setting(1, "its number of layers")
     encoder: str = setting("", "what the head reads if the black box has no hidden states")
-    student_epochs: int | None = setting(None, "by default 8, or more for few texts")
+    student_epochs: int | None = setting(
+        None, "by default 8, or more for a new student's few texts"
+    )
     student_lr: float = setting(2e-3, "the student's learning rate")
     student_batch: int = setting(16, "new texts in a batch")
     student_replay: int | None = setting(None, "replayed texts in a batch")
@@ -78,12 +80,15 @@ class StudentSettings(Settings):
         self,
         texts: int,  # how many
         again: bool = False,  # whether it has met half of them
+        practised: bool = False,  # whether it was taught these classes in an earlier round
     ) -> dict[str, Any]:
         "The options of `train_student`, for so many new inputs."
-        epochs = int(np.clip(3200 / texts, 8, 40)) // (2 if again else 1)
+        # Many hard epochs on a few inputs would undo what a practised student knows.
+        epochs = (8 if practised else int(np.clip(3200 / texts, 8, 40))) // (2 if again else 1)
+        gentle = practised and not self.student_epochs
         return {
             "epochs": self.student_epochs or epochs,
-            "lr": self.student_lr,
+            "lr": self.student_lr / (2 if gentle else 1),
             "batch_size": self.student_batch,
             "replay_size": self.student_replay,
             "optimizer": self.optimizer,
