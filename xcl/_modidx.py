@@ -514,6 +514,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                              'xcl/experiments/bench.py'),
                                        'xcl.experiments.bench.Bench.quality': ( 'experiments/bench.html#bench.quality',
                                                                                 'xcl/experiments/bench.py'),
+                                       'xcl.experiments.bench.Bench.seen_by': ( 'experiments/bench.html#bench.seen_by',
+                                                                                'xcl/experiments/bench.py'),
                                        'xcl.experiments.bench.Bench.student': ( 'experiments/bench.html#bench.student',
                                                                                 'xcl/experiments/bench.py'),
                                        'xcl.experiments.bench.Bench.teaching': ( 'experiments/bench.html#bench.teaching',
