@@ -80,7 +80,7 @@ def test_the_gpu_scale_is_as_long_as_its_page_says(tmp_path):
     minutes = 0
     for paper in (lle_jobs, icl_paper):
         scale = paper.SCALES["gpu"]
-        jobs = [job for s in range(scale.seeds) for job in paper.jobs_of(scale, s, tmp_path, "cpu")]
+        jobs = paper.all_jobs(scale, scale.seeds, tmp_path, "cpu")
         assert max(job.minutes for job in jobs) < 8
         minutes += wall_minutes(jobs, 4)
-    assert minutes == pytest.approx(25, abs=3)
+    assert minutes == pytest.approx(29, abs=1)

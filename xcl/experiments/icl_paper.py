@@ -49,9 +49,10 @@ DEPARTURES = [
     "Below the paper's scale, the learners train for short schedules. VCL starts from random means "
     "with a tuned variance, where its authors start from a maximum-likelihood network, and an "
     "image of a coreset counts for ten.",
-    "At the CPU and light scales no layer is wider than 100, and a task has at most 2,000 test "
-    "images and 15,000 or 4,000 others.",
-    "The GPU scale has the paper's widths and all the images, but five seeds.",
+    "At the CPU and light scales a task has at most 2,000 test images, and 15,000 or 4,000 others. "
+    "At the CPU scale no layer is wider than 100.",
+    "At the GPU scale the seeds train side by side, so they share their validation images and "
+    "the permutations.",
 ]
 
 # %% ../../nbs/experiments/09_icl_paper.ipynb #4930a060
@@ -121,12 +122,11 @@ SCALES = {
         **BEST_READING,
     ),
     "light": Scale(
-        _BENCHMARKS[1:],
+        _BENCHMARKS,
         seeds=10,
         summary_images=20,
         probe_images=12,
-        minutes=0.13,
-        width=100,
+        minutes=0.17,
         tested=2000,
         data={"limit": 4000},
         learner={"epochs": 4},

@@ -30,8 +30,8 @@ DEPARTURES = [
     "The light scale has five tasks. Its black box is a BERT of two layers, 128 wide; its student "
     "has one layer, 32 wide, and trains for 5 epochs with AdamW at an untuned rate.",
     "At the GPU scale both networks are the paper's. A task has at most 2,000 reviews of up to 60 "
-    "words, the student is taught by LIME-100 and trains for 12 epochs with AdamW at an untuned "
-    "rate, and a time is measured while other jobs use the GPU.",
+    "words, the student is taught by LIME-100 and trains for 8 epochs with AdamW, in batches of "
+    "32 at an untuned rate, and a time is measured while other jobs use the GPU.",
 ]
 
 # %% ../../nbs/experiments/06_lle_paper.ipynb #24bf6566
