@@ -35,7 +35,7 @@ def bare(classifier: Any, texts: list[str], batch_size: int = 64) -> Floats:
 
 def in_batches(classifier: Any, texts: list[str]) -> Work:
     "The bare prediction of `texts`, at its best."
-    sizes = {text: len(classifier.tokenizer.tokenize(text)) for text in texts}
+    sizes = {text: len(classifier.tokenizer.tokenize(text, verbose=False)) for text in texts}
     ordered, typical = sorted(texts, key=sizes.__getitem__), np.mean(list(sizes.values()))
     size = int(np.clip(800 // typical, 2, 32)) if classifier.device.type == "cpu" else 256
     return partial(bare, classifier, ordered, size)
