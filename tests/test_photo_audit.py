@@ -155,7 +155,11 @@ def test_the_commands_audit_and_repair_runs_on_folders(tmp_path, capsys):
     found = json.loads((tmp_path / "audit/audit.json").read_text())["findings"]
     assert ["the border", "b"] in [[one["subject"], one["label"]] for one in found]
     assert command(*audit, "--group", "camera", "--out", tmp_path / "other") == 2
-    capsys.readouterr()
+    (tmp_path / "empty/a").mkdir(parents=True)
+    assert command(*audit[:-1], tmp_path / "empty", "--out", tmp_path / "other") == 2
+    said = capsys.readouterr()
+    assert "empty holds no pictures" in said.err
+    assert found[0]["evidence"][-1] in said.out
     assert command("repair", tmp_path / "audit", "--out", tmp_path / "fixed") == 0
     assert "The repair helped" in capsys.readouterr().out
     assert xcl.load(tmp_path / "fixed").classes_of() == ["a", "b"]

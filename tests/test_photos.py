@@ -82,6 +82,8 @@ def test_the_commands_learn_explain_and_take_a_new_class(family, folder, tmp_pat
     shutil.rmtree(model)
 
     icl = xcl.load(run)
+    tested = sum(len(step.test) for step in icl.steps)
+    assert f"black: mean accuracy 100.0% on {tested} held out" in capsys.readouterr().err
     assert [step.name for step in icl.steps] == ["blue / green", "red / yellow", "black"]
     assert (icl.attention, icl.catalogue.scenario) == (None, "class")
     assert icl.evaluate().query("metric == 'accuracy'").value.min() == 1

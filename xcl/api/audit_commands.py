@@ -53,7 +53,10 @@ def audit_of(sources: dict[str, Any], thresholds: dict[str, Any], device: str | 
 
 def _opened(sources: dict[str, Any], name: str, device: str | None) -> BlackBox:
     "A folder that holds pictures makes it an audit of image models."
-    return opened(sources[name], device, image_files(Path(sources["file"]))[:16])[0]
+    watched = Path(sources["file"])
+    if watched.is_dir() and not any(path.is_file() for path in watched.rglob("*")):
+        raise InputError(f"{watched} holds no pictures or tables to watch.")
+    return opened(sources[name], device, image_files(watched)[:16])[0]
 
 
 def _plain(rows: Any) -> Any:

@@ -59,15 +59,16 @@ def learn_into(loop: Loop, stream: Stream, out: Path, keep_all: bool = False) ->
         nonlocal learned, reported, report_due
         learned, now = True, time.monotonic()
         step = f"step {len(loop.steps)}, {loop.steps[-1].name}"
-        accuracy = loop.evaluate().query("metric == 'accuracy'").value.mean()
-        say(f"{step}: mean accuracy {accuracy:.1%} ({now - started:.0f} s)")
+        accuracy = loop.evaluate().query("metric == 'accuracy'")
+        measured = f"{accuracy.value.mean():.1%} on {accuracy.n.sum():,} held out for testing"
+        say(f"{step}: mean accuracy {measured} ({now - started:.0f} s)")
         if audit := loop.steps[-1].audit:
             say(f"  audit: {audit['headline']}")
         if now >= report_due:
             write_report(out)
             reported, report_due = len(loop.steps), now + 10 * (time.monotonic() - now)
 
-    say(f"Learning {listing(task.name for task in stream)} on {loop.device}.")
+    say(f"Tasks: {listing(task.name for task in stream)}. Learning the new ones on {loop.device}.")
     loop.run(stream, out, on_step, keep_all)
     if not learned:
         say("Every task had been learned already.")
@@ -75,6 +76,7 @@ def learn_into(loop: Loop, stream: Stream, out: Path, keep_all: bool = False) ->
         with writing(out, loop.kind):
             write_report(out)
     print(summary(loop.history).to_string())
+    say("The report tells what each of these figures means, and which way is better.")
     print(f"Report: {out / 'report.html'}")
 
 # %% ../../nbs/api/09_commands.ipynb #3bcffcaa

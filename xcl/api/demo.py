@@ -80,7 +80,7 @@ def demo(out: Path = Path("xcl-demo"), device: str | None = None) -> None:
     else:
         repair_files(out / "audit", fixed, device)
 
-    chapter("Pictures too: five pairs of Fashion-MNIST classes, with the paper's attention mask.")
+    chapter("Pictures too: five pairs of Fashion-MNIST classes, each with maps of its evidence.")
     learn_vision("sample", out / "vision", attention="saliency", device=device)
 
 

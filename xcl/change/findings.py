@@ -141,8 +141,11 @@ class Verdict:
 
     def __repr__(self) -> str:
         others = [f"Also: {one.sentence}" for one in self.found[1:SHOWN]]
-        advice = [f"To do: {self.found[0].advice}"] if self.found else []
-        return "\n".join(map(for_terminal, [self.headline, *others, *self.notes, *advice]))
+        lines = [self.headline, *others, *self.notes]
+        for worst in self.found[:1]:
+            lines[1:1] = worst.evidence
+            lines.append(f"To do: {worst.advice}")
+        return "\n".join(map(for_terminal, lines))
 
 # %% ../../nbs/change/05_findings.ipynb #d6d8c591
 SHOWN = 5  # findings, in a summary

@@ -86,8 +86,10 @@ class Repair:
 
     def in_words(self) -> list[str]:
         "All of it, as sentences."
+        again = [f"The audit again: {self.audit.headline}"] if self.audit else []
         if self.changes.empty:
-            return ["There was nothing to mend in the training rows, so the model is as it was."]
+            kept = "There was nothing to mend in the training rows, so the model is as it was."
+            return [kept, *again]
         said = ["The repair helped." if self.helped else "The repair did not help."]
         for row in self.effects.itertuples():
             what = f"Errors on “{row.subject}”"
@@ -98,7 +100,7 @@ class Repair:
             )
         said += [f"It did harm: {one.sentence}" for one in self.cost.found[:3]]
         said += [self.cost.notes[0], f"These figures are from {self.checked_on}."]
-        return said + ([f"The audit again: {self.audit.headline}"] if self.audit else [])
+        return said + again
 
     def __repr__(self) -> str:
         return "\n".join(map(for_terminal, self.in_words()))

@@ -93,7 +93,7 @@ def trace_class(finding: Finding, fallen: int, went_to: int | None, train: Train
                 f"The old model takes {taken.mean():.0%} of the training rows labelled "
                 f"“{answers.classes[went_to]}” for “{finding.label}”."
             )
-            finding.advice = "Check those rows' labels. mend() relabels them; then train again."
+            finding.advice = "Check those rows' labels. xcl repair, or mend(), relabels them."
             return
     typical = np.median([size for size in sizes if size] or [0])
     if sizes[fallen] < max(typical, sizes[went_to or 0]) / 3:

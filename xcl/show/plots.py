@@ -71,6 +71,8 @@ def plot_metric(
     for method, rows in table.groupby("method", sort=False):
         style: dict[str, Any] = styles[method] | {"markersize": 5 if len(rows) <= 30 else 2}
         low, high = rows.value - rows.stderr, rows.value + rows.stderr
+        if metric == "accuracy":
+            low, high = low.clip(0, 1), high.clip(0, 1)
         if rows.step.diff().max() > 1:  # a line would claim the steps that were not measured
             ax.vlines(rows.step, low, high, color=style["color"])
             style["linestyle"] = ""

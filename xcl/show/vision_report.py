@@ -148,8 +148,9 @@ def figures(run: Run, steps: list[Step], examples: bool = True) -> list[tuple[st
             ("Mean evidence by class", _class_caption(run, steps), class_evidence(steps))
         )
     if mapped and (earlier := min(len(last.probes["tasks"]) - 1, MOST_TASKS)):
+        which = f"{earlier} tasks" if earlier > 1 else "task"
         caption = (
-            f"The same test images of the first {earlier} task(s), explained for their true class "
+            f"The same test images of the first {which}, explained for their true class "
             "right after their task and at the last step. Those that went wrong come first."
         )
         pictures.append(("Then and now", caption, then_and_now(steps, examples)))

@@ -109,7 +109,7 @@ def trace_rule(finding: Finding, rows: Rows, train: Training) -> bool:
         f"{len(rows):,} training rows hold it and are labelled “{finding.label}”. The old model "
         f"disputes {disputed[0]:.0%} of those labels, and {disputed[1]:.0%} of that class's others."
     )
-    finding.advice = "Find what labelled those rows. mend() relabels them; then train again."
+    finding.advice = "Find what labelled those rows. xcl repair, or mend(), relabels them."
     return True
 
 # %% ../../nbs/text/28_causes.ipynb #a0b04bd3
@@ -186,6 +186,6 @@ def _trace_shortcut(finding: Finding, rows: Rows, trial: Insertion, train: Train
     )
     mended = "takes it out of those rows" if cue else "spreads it evenly over the classes"
     finding.advice = (
-        f"Find how it got into those rows. mend() {mended}; then train again. "
+        f"Find how it got into those rows. xcl repair, or mend(), {mended}. "
         "If it is a real sign of the class, watch some texts that hold it."
     )

@@ -72,9 +72,8 @@ def load_pretrained(name: str | PathLike[str], kind: str = "AutoModel") -> tuple
             load = getattr(transformers, kind).from_pretrained
             model, report = load(name, output_loading_info=True, **safely)
     except ImportError as error:
-        raise InputError(
-            f"{name} needs a library ({first_line(error)}); try pip install timm."
-        ) from error
+        missing = first_line(error).partition(". ")[0]
+        raise InputError(f"{name} needs a library ({missing}); try pip install timm.") from error
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(
             f"{name} cannot be loaded as an image model ({first_line(error)}); "

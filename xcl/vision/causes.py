@@ -247,7 +247,7 @@ def trace(finding: Finding, trial: Insertion, train: Training, watched: int) -> 
         f"{train.answers.truth[:, trial.label].sum():,} watched ones."
     )
     finding.remedies = ("spread",)
-    finding.advice = "Find how it got there. mend() spreads it over the classes; then train again."
+    finding.advice = "Find how it got there. xcl repair, or mend(), spreads it over the classes."
     if not train.mislabelled(finding.rows, trial.label):
         return
     bare = list(train.inputs)  # the mark itself may be what misleads the old model
