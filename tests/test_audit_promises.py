@@ -77,6 +77,15 @@ def test_users_text_stays_text_in_the_terminal(files, tmp_path, capsys):
     assert "\x1b" not in said and r"\x1b[2J" in said
 
 
+def test_a_repair_with_nothing_to_mend_says_how_the_audit_stands(files, tmp_path, capsys):
+    rows(200, 1).to_csv(tmp_path / "clean.csv", index=False)
+    assert main([*audit_command(files, tmp_path / "audit"), f"--train={tmp_path}/clean.csv"]) == 1
+    capsys.readouterr()
+    assert main(["repair", str(tmp_path / "audit"), f"--out={tmp_path / 'fixed'}"]) == 0
+    said = capsys.readouterr().out
+    assert "nothing to mend" in said and "The audit again: Failed" in said
+
+
 def test_every_file_has_a_checksum(audited, repaired):
     for folder in (audited, repaired, repaired / "audit"):
         files = {file for file in folder.iterdir() if file.is_file()} - {folder / "SHA256SUMS"}

@@ -17,6 +17,7 @@ from torch import nn
 import xcl
 from xcl import InputError, Notice
 from xcl.cli import main
+from xcl.experiments.photo_bench import PhotoBench
 from xcl.vision import ICL, VCL, Frozen, GradCAM, ImageClassifier, Replay, load_stream, photos
 from xcl.vision.backbones import Backbone
 
@@ -264,3 +265,12 @@ def test_four_threads_explain_as_one_does(saliency, folder):
         together = list(pool.map(lambda file: icl.explain(file).maps, files))
     np.testing.assert_array_equal(together, [icl.explain(file).maps for file in files])
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_the_benchmark_ranks_true_maps_above_random_ones(folder, tmp_path):
+    model = tiny_pretrained(tmp_path / "model", "resnet")
+    bench = PhotoBench(model, folder, taught=8, tested=4, few=4, masks=200)
+    assert bench.accuracy()[["frozen", "joint_probe"]].values.tolist() == [[1, 1]]
+    deletion = bench.maps().groupby("method").deletion.mean()
+    assert len(deletion) == 5 and deletion["reference"] > 2 * deletion["random"]
+    assert bench.costs().method.tolist() == ["prediction", "student", "Grad-CAM"]
