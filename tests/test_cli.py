@@ -150,7 +150,16 @@ def test_an_out_that_cannot_be_written_is_found_first(run, reviews):
 def test_a_piped_run_says_how_long_it_will_take(learn, monkeypatch):
     monkeypatch.setattr(draw, "_last_line", 0)
     monkeypatch.setattr(draw, "time", Mock(monotonic=itertools.count(0, 40).__next__))
-    assert "Fine-tuning: 1 of 2, about 40 s left\n" in learn()[2]
+    assert re.search(r"Fine-tuning: 1 of 2, about \d+ s left\n", learn()[2])
+
+
+def test_the_time_left_is_the_pace_so_far(monkeypatch, caplog):
+    monkeypatch.setattr(draw, "_last_line", 0)
+    monkeypatch.setattr(draw, "time", clock := Mock(**{"monotonic.return_value": 0}))
+    with caplog.at_level("INFO", draw.LOG.name):
+        for _ in draw.progress(range(3), "Work"):
+            clock.monotonic.return_value += 40
+    assert caplog.messages == ["Work: 1 of 3, about 80 s left", "Work: 2 of 3, about 40 s left"]
 
 
 def test_a_file_is_explained_as_it_is_read_out_and_past_a_huge_text(learn, run, tmp_path):
