@@ -150,7 +150,7 @@ def test_an_out_that_cannot_be_written_is_found_first(run, reviews):
 def test_a_piped_run_says_how_long_it_will_take(learn, monkeypatch):
     monkeypatch.setattr(draw, "_last_line", 0)
     monkeypatch.setattr(draw, "time", Mock(monotonic=itertools.count(0, 40).__next__))
-    assert re.search(r"Fine-tuning: 1 of 2, about \d+ s left\n", learn()[2])
+    assert "Fine-tuning: 1 of 2, about 80 s left\n" in learn()[2]  # two reads after the start
 
 
 def test_the_time_left_is_the_pace_so_far(monkeypatch, caplog):
