@@ -39,9 +39,10 @@ def ridge(masks: Masks, values: Floats, weights: Floats, alpha: float = 1.0) -> 
     gram, moment = alpha * np.eye(len(mean)), np.zeros((len(mean), values.shape[1]))
     for start in range(0, len(masks), 2048):  # in blocks, so that many samples need little memory
         rows = slice(start, start + 2048)
-        centred = masks[rows] - mean
-        gram += centred.T * weights[rows] @ centred
-        moment += centred.T * weights[rows] @ values[rows]
+        root = np.sqrt(weights[rows, None])
+        design = root * (masks[rows] - mean)
+        gram += design.T @ design  # NumPy computes only half of a symmetric product
+        moment += design.T @ (root * values[rows])
     return np.asarray(np.linalg.solve(gram, moment), dtype=float)
 
 # %% ../../nbs/explain/06_lime.ipynb #72504850

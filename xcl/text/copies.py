@@ -7,6 +7,7 @@ __all__ = ['cuts_words_apart', 'is_plain', 'spliced']
 
 # %% ../../nbs/text/12_copies.ipynb #2a5cd947
 import re
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -39,7 +40,9 @@ def is_plain(reading: Reading) -> bool:
     return isinstance(text, str) and bool(_PLAIN(text)) and reading.spans == word_spans(text)
 
 # %% ../../nbs/text/12_copies.ipynb #0a03319b
-def spliced(whole: Window, reading: Reading, masks: Masks, mask_id: int | None) -> list[list[int]]:
+def spliced(
+    whole: Window, reading: Reading, masks: Masks, mask_id: int | None
+) -> list[Sequence[int]]:
     "The ids of the text's window `whole` under each mask."
     starts, ends = np.array(whole.offsets).T
     word_starts = [start for start, _ in reading.spans]
@@ -49,5 +52,6 @@ def spliced(whole: Window, reading: Reading, masks: Masks, mask_id: int | None) 
     ids = np.broadcast_to(whole.ids, kept.shape)
     if mask_id is not None:
         ids, kept = np.where(kept, ids, mask_id), kept | np.isin(starts, word_starts)
-    flat, bounds = ids[kept].tolist(), [0, *kept.sum(1).cumsum().tolist()]
+    # Views of one buffer: as lists, the ids would take longer to make than the masks.
+    flat, bounds = ids[kept].data, [0, *kept.sum(1).cumsum().tolist()]
     return [flat[start:end] for start, end in pairwise(bounds)]

@@ -113,7 +113,7 @@ def _by_continuing(
         if longest in scores:
             continue
         start = box.names[longest][:-1]
-        ids, mask = padded([window.ids + start for window in batch], box.pad, box.device)
+        ids, mask = padded([[*window.ids, *start] for window in batch], box.pad, box.device)
         places = ends[:, None] + torch.arange(len(start) + 1, device=box.device)  # windows × steps
         options: dict[str, Any] = {"output_hidden_states": states, "use_cache": False}
         if box.can_skip_logits:

@@ -232,12 +232,12 @@ def _run_and_pool(box: TokenModel, fill: list[Reading] | None, batch: list[Windo
     return logits.float()
 
 
-def padded(rows: Sequence[list[int]], pad: int, device: torch.device) -> tuple[Tensor, Tensor]:
+def padded(rows: Sequence[Sequence[int]], pad: int, device: torch.device) -> tuple[Tensor, Tensor]:
     "Rows of ids padded on the right, and the attention mask: both rows × tokens."
     lengths = np.array([len(row) for row in rows])
     real = np.arange(lengths.max()) < lengths[:, None]
     ids = np.full(real.shape, pad, dtype=np.int64)
-    ids[real] = np.fromiter(chain.from_iterable(rows), np.int64)
+    ids[real] = np.concatenate(rows)
     inputs, mask = send(torch.from_numpy(np.stack([ids, real])), device)
     return inputs, mask
 

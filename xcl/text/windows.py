@@ -24,7 +24,7 @@ class Window:
     "A stretch of tokens that the model reads at once."
 
     owner: int  # which text it is from
-    ids: list[int]  # of the tokens, special ones included
+    ids: Sequence[int]  # of the tokens, special ones included
     offsets: list[Span]  # each token's characters; empty for special tokens
     types: list[int] | None = None  # which text of a pair each token is from, if the model asks
 
