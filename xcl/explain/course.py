@@ -127,7 +127,7 @@ def teach_in_portions(
         if not (added := ([] if new else opened) + ask(portion)):
             continue
         first, new = not new, new + added
-        options = settings.training(len(new), again=not first, practised=guided and not opening)
+        options = settings.training(len(new), practised=guided and not opening)
         if rounds:
             untested = added + old + check if first else added
             fresh = [one for one in untested if digest(one.reading.input) not in reused]

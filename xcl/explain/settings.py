@@ -79,12 +79,11 @@ class StudentSettings(Settings):
     def training(
         self,
         texts: int,  # how many
-        again: bool = False,  # whether it has met half of them
         practised: bool = False,  # whether it was taught these classes in an earlier round
     ) -> dict[str, Any]:
         "The options of `train_student`, for so many new inputs."
         # Many hard epochs on a few inputs would undo what a practised student knows.
-        epochs = (8 if practised else int(np.clip(3200 / texts, 8, 40))) // (2 if again else 1)
+        epochs = 8 if practised else int(np.clip(3200 / texts, 8, 40))
         gentle = practised and not self.student_epochs
         return {
             "epochs": self.student_epochs or epochs,
