@@ -73,7 +73,7 @@ def costs(
     for name, method in methods(student, samples).items():
         if name not in ("student", "random", *left_out):
             method.explain(["warming up"])
-            timed = some if name in QUICK and name not in MIDDLING else few
+            timed = texts if name in QUICK and name not in MIDDLING else few
             each |= per_text({name: partial(method.explain, timed)}, len(timed), 1)
     table = pd.DataFrame(each.items(), columns=["method", "seconds"])
     return table.assign(predictions=table.seconds / each["prediction"])
