@@ -92,7 +92,7 @@ _CSS = """
 .xcl table { border-collapse: collapse; margin: 1rem 0; min-width: 50% }
 .xcl :is(th, td) { padding: .3rem 1.2rem .3rem 0; text-align: left; vertical-align: baseline;
   border-top: 1px solid #8883; font-variant-numeric: tabular-nums }
-.xcl .quotes { width: 100% } .xcl .quotes td:last-child { width: 55%; overflow-wrap: anywhere }
+.xcl .quotes { width: 100% } .xcl .quotes td:last-child { width: 70%; overflow-wrap: anywhere }
 .xcl mark { background: #e69f0066; color: inherit; border-radius: 3px; padding: 0 2px }
 .xcl :is(.good, .bad, .unsure) { border-left: 6px solid #888; padding: .1rem 1rem; margin: 1rem 0;
   background: #8881 }

@@ -73,7 +73,9 @@ def colour_key(scale: float) -> Markup:
     "The shades, each with its score."
     swatch = Markup('<span style="background:{};padding:0 .4em">{:+.2f}</span>')
     shades = [swatch.format(evidence_colour(s), s * scale) for s in (-1, -0.5, 0.5, 1)]
-    return Markup("against {} for").format(Markup("").join(shades))
+    return Markup('<span style="display:inline-block">against {} for</span>').format(
+        Markup("").join(shades)
+    )
 
 
 def side_by_side(versions: dict[str, Explanation], label: Any, true: Any = None) -> Table:
@@ -85,7 +87,9 @@ def side_by_side(versions: dict[str, Explanation], label: Any, true: Any = None)
         (when, full_verdict(e), coloured(shown, scale=scale) if shown else missing)
         for (when, e), shown in zip(versions.items(), turned, strict=True)
     ]
-    caption = Markup("{} {}").format("" if true is None else f"True: {true}.", colour_key(scale))
+    caption = Markup("{} Scale: {}").format(
+        "" if true is None else f"True class: {true}.", colour_key(scale)
+    )
     return Table(["", "prediction", f"evidence for {label}"], rows, caption, quotes=True)
 
 # %% ../../nbs/show/05_text_report.ipynb #64d35564
@@ -185,6 +189,7 @@ def text_parts(
         drift = compare(before, after)
     except InputError as error:  # an observed model may have other classes
         return [*news, str(error)], sections
+    said = [*drift.in_words(), "These figures count only the few texts that both steps explained."]
     if not examples:
-        return news + drift.in_words()[1:], []
-    return news + drift.in_words(), [drift_section(before, after, drift, truth), *sections]
+        return news + said[1:], []
+    return news + said, [drift_section(before, after, drift, truth), *sections]
