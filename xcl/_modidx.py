@@ -880,6 +880,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                             'xcl.experiments.text_speed.spread': ( 'experiments/text_speed.html#spread',
                                                                                    'xcl/experiments/text_speed.py')},
             'xcl.experiments.timing': { 'xcl.experiments.timing.fastest': ('experiments/timing.html#fastest', 'xcl/experiments/timing.py'),
+                                        'xcl.experiments.timing.ratio': ('experiments/timing.html#ratio', 'xcl/experiments/timing.py'),
                                         'xcl.experiments.timing.seconds': ('experiments/timing.html#seconds', 'xcl/experiments/timing.py'),
                                         'xcl.experiments.timing.startup': ('experiments/timing.html#startup', 'xcl/experiments/timing.py')},
             'xcl.experiments.trials': { 'xcl.experiments.trials.Served': ('experiments/trials.html#served', 'xcl/experiments/trials.py'),

@@ -7,7 +7,7 @@ __all__ = ['bare', 'in_batches', 'spread', 'costs', 'host_share', 'growth']
 
 # %% ../../nbs/experiments/16_text_speed.ipynb #cac63831
 import tracemalloc
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from copy import copy
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from transformers.utils.generic import ModelOutput
 
 from .bench_quality import MIDDLING, QUICK, methods
 from .peers import bare_logits
-from .timing import Work, fastest
+from .timing import Work, fastest, ratio
 from ..explain.parts import Floats, chunks
 from ..text.classifier import Classifier
 from ..text.lime import Lime
@@ -47,36 +47,32 @@ def spread(texts: list[str], count: int) -> list[str]:
         part[len(part) // 2] for part in chunks(sorted(texts, key=len), -(-len(texts) // count))
     ]
 
-# %% ../../nbs/experiments/16_text_speed.ipynb #1193804a
+# %% ../../nbs/experiments/16_text_speed.ipynb #760f1631
 def costs(
     student: Student, texts: list[str], samples: int, left_out: Collection[str] = ()
 ) -> pd.DataFrame:
     "method, seconds for one text, and that in batched bare predictions."
-    classifier, some, few = (
-        student.classifier,
-        spread(texts, 8),
-        spread(texts, len(texts) // 30 or 1),
-    )
+    classifier, some = student.classifier, spread(texts, 8)
+    few, batched = spread(texts, len(texts) // 30 or 1), in_batches(classifier, texts)
 
-    def per_text(works: Mapping[str, Any], count: int, repeats: int) -> dict[str, float]:
-        return {name: total / count for name, total in fastest(works, repeats).items()}
+    def singly() -> object:
+        return [bare(classifier, [text]) for text in some]
 
-    batched = {
-        "prediction": in_batches(classifier, texts),
-        "student": partial(student.explain, texts),
-    }
-    singly = {
-        "prediction, singly": lambda: [bare(classifier, [text]) for text in some],
-        "student, singly": lambda: [student.explain(text) for text in some],
-    }
-    each = per_text(batched, len(texts), 3) | per_text(singly, len(some), 3)
+    def cost(work: Work, count: int, turns: int) -> float:
+        return ratio(work, batched, turns) * len(texts) / count
+
+    one_by_one = ratio(lambda: [student.explain(text) for text in some], singly, turns=9)
+    found = {"prediction": 1.0, "student": cost(partial(student.explain, texts), len(texts), 9)}
+    found["prediction, singly"] = cost(singly, len(some), turns=3)
+    found["student, singly"] = one_by_one * found["prediction, singly"]
     for name, method in methods(student, samples).items():
         if name not in ("student", "random", *left_out):
             method.explain(["warming up"])
-            timed = texts if name in QUICK and name not in MIDDLING else few
-            each |= per_text({name: partial(method.explain, timed)}, len(timed), 1)
-    table = pd.DataFrame(each.items(), columns=["method", "seconds"])
-    return table.assign(predictions=table.seconds / each["prediction"])
+            timed, turns = (texts, 3) if name in QUICK and name not in MIDDLING else (few, 1)
+            found[name] = cost(partial(method.explain, timed), len(timed), turns)
+    each = fastest({"prediction": batched}, 3)["prediction"] / len(texts)
+    rows = [(name, each * times, times) for name, times in found.items()]
+    return pd.DataFrame(rows, columns=["method", "seconds", "predictions"])
 
 # %% ../../nbs/experiments/16_text_speed.ipynb #7221f708
 class _Idle(torch.nn.Module):
@@ -95,7 +91,7 @@ def host_share(classifier: Classifier, texts: list[str], samples: int) -> pd.Dat
     kinds = {"as they come": texts, "with an emoji": [f"{text} 😀" for text in texts]}
     works = {kind: partial(Lime(idle, samples).explain, some) for kind, some in kinds.items()}
     rows = [
-        (kind, 1000 * total / samples / len(texts)) for kind, total in fastest(works, 2).items()
+        (kind, 1000 * total / samples / len(texts)) for kind, total in fastest(works, 5).items()
     ]
     return pd.DataFrame(rows, columns=["texts", "milliseconds"])
 
