@@ -134,7 +134,9 @@ class Head(Network):
     def forward(self, batch: Batch) -> Tensor:
         sure, size = batch.output.confidence(batch.logits), batch.real.sum(1).log()
         context = torch.stack([sure, size], dim=1)  # inputs × 2
-        states = functional.dropout(batch.inputs.float(), 0.1, self.training)
+        states = batch.inputs.float()
+        if self.training:  # the inputs share one mask, as drawing it is slow on a CPU
+            states = states * functional.dropout(torch.ones_like(states[0]), 0.1)
         parts = self.encode(self.read(states) + self.context(context)[:, None], batch.real)
         slopes = batch.output.slopes(batch.logits, batch.classes)  # inputs × k × all classes
         return self.scale * parts @ (slopes @ self.class_vectors).mT
