@@ -40,6 +40,7 @@ def test_every_figure_is_that_of_its_stored_result():
     harmful, harmless = trials.failed[trials.took], trials.failed[trials.harmless]
     quality = stored("bench/minilm-median-quality")
     cost = stored("bench/minilm-median-costs").set_index("method").predictions
+    reviews = [str((quality.method == name).sum()) for name in ("shap Partition", "Gates")]
 
     def explainer(name, digits=0):
         share = [f"{figure:.0f}" for figure in share_of_reference(quality, name)]
@@ -48,7 +49,7 @@ def test_every_figure_is_that_of_its_stored_result():
     expected = [
         [str(n) for n in (harmful.sum(), len(harmful), harmless.sum(), len(harmless))],
         explainer("student", 2),
-        explainer("Gates") + explainer("shap Partition"),
+        explainer("Gates") + explainer("shap Partition") + reviews,
         [final_accuracy("amazon/accuracy")],
         [final_accuracy(f"new_classes/accuracy-{name}") for name in ("frozen", "finetune")],
         [
