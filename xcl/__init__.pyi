@@ -16,6 +16,7 @@ __version__: str
 from .api.loading import load as load
 from .api.loading import results as results
 from .show.report import write_report as write_report
+from .change.predictions import Decision as Decision
 from .api.auditing import Audit as Audit
 from .api.auditing import audit as audit
 from .api.repairing import repair as repair

@@ -57,7 +57,7 @@ class ExplainCallback(TrainerCallback):
         if names := as_label_names(self.labels, self.classifier):
             Codebook().encode(self.texts, names, self.classifier)  # refuses an unknown class
         if self.train is not None:
-            training_rows(self.train, self.classifier)  # and rows of the wrong form
+            training_rows(self.train, as_texts)  # and rows of the wrong form
         self.lle = self._resumed(LLE(self.classifier, **self.options))
 
     def _resumed(self, new: LLE) -> LLE:
@@ -96,7 +96,7 @@ def figures_of(lle: LLE) -> dict[str, float]:
     scores = lle.evaluate().query("method in ('classifier', 'student')")
     means = scores.groupby("metric").value.mean()
     found = {name: means.get(name) for name in ("accuracy", "faithfulness")}
-    if verdict := lle.audit:
+    if (verdict := lle.audit) is not None:
         found |= {name: verdict.figures.get(name) for name in ("flips", "lost", "gained")}
         found |= {"passed": verdict.passed, "findings": len(verdict.found)}
     return {f"xcl/{name}": float(value) for name, value in found.items() if value is not None}

@@ -71,7 +71,7 @@ def demo(out: Path = Path("xcl-demo"), device: str | None = None) -> None:
     chapter("3. Audit the new model against the old.")
     flags = " ".join(f"--{name} {file}" for name, file in files.items())
     print(f"$ xcl audit {old} {new} {flags} --out {out / 'audit'}")
-    audit_files(out / "audit", device, old=str(old), new=str(new), **files)
+    audit_files(out / "audit", device, models=[str(old), str(new)], **files)
 
     chapter("4. Repair it, and audit again.")
     print(f"$ xcl repair {out / 'audit'} --out {fixed}")

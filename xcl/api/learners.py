@@ -30,7 +30,7 @@ from ..core.errors import InputError, Notice, check_count, listing, notice
 from ..core.processes import leads
 from ..core.runs import Run, Step, writing
 from ..core.scores import Score, accuracy_matrix, holm, mean_and_error, score_table, significance
-from ..core.storage import reporting_damage
+from ..core.seals import reporting_damage
 from ..core.tasks import Pair, Split, Stream, Task, digest
 
 # %% ../../nbs/api/08_learners.ipynb #0af1b33e

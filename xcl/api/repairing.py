@@ -7,23 +7,30 @@ __all__ = ['repair']
 
 # %% ../../nbs/api/04_repair.ipynb #2a5237f5
 from collections.abc import Iterable
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .auditing import Audit, opened
+from .auditing import Audit, opened, predictions_of
 from .loading import load
-from ..change.answers import Answers, as_list
+from ..change.answers import Answers
 from ..change.judge import Causes
+from ..change.matching import labels_from
 from ..change.mend import Mended, chosen, mend
+from ..change.models import asked
+from ..change.names import Names
+from ..change.predictions import Decision, Predictions
 from ..change.repairs import Repair, effects_of
 from ..change.training import Training, some, training_rows
-from ..change.versions import Version
 from ..core.device import Device
 from ..core.errors import InputError, listing
 from ..core.runs import Run
 from ..core.tasks import Split, first_copies
+from ..text.causes import WordCauses
+from ..text.classifier import Classifier
 from ..text.frozen import FrozenClassifier
 from ..text.lle import LLE
 from ..text.phrases import as_phrases
@@ -54,7 +61,11 @@ def repair(
         )
     ignored, (box, causes, memory) = as_phrases(ignore), _trainable(new, device, options)
     rows = _rows_to_mend(box, result, train, ignored)
-    found = [one for one in chosen(result.found if result else [], accept, refuse) if one.remedies]
+    found = [
+        one
+        for one in chosen([] if result is None else result.found, accept, refuse)
+        if one.remedies
+    ]
     exact = isinstance(box, FrozenClassifier)
     mended = mend(rows, found, causes, ignored, share=None if exact else SHARE)
 
@@ -68,11 +79,11 @@ def repair(
         replay = _cleaned(memory, rows, mended, spare)
         fixed = tried = trained_on(box, rows, mended, spare, replay, seed, **options)
 
-    after = Version.of(tried, inputs)
-    answers = Answers(Version.of(box, inputs), after, inputs, labels)
+    before, after = (_decided(model, inputs, labels, result) for model in (box, tried))
+    answers = _paired(before, after, inputs, labels, result)
     effects = effects_of(found, ignored, answers, causes)
     fixed.repair = Repair.of(effects, answers, mended.changes, checked_on)
-    if result:
+    if result is not None:
         fixed.repair.audit = _audit_again(result, after, inputs, labels, causes)
     return fixed
 
@@ -87,14 +98,15 @@ def _repair_pictures(
     device: Device,
     options: dict[str, Any],
 ) -> Any:
-    box: Any = opened(new, device, result.answers.inputs)[0]
+    box: Any = opened(new, device, result.answers.inputs)
     check_trainable(box, options)
     rows, mended = _rows_to_mend(box, result, train, []), result.mend(**mending)
     found = [f for f in chosen(result.found, mending["accept"], mending["refuse"]) if f.remedies]
     inputs, labels, checked_on, _ = _to_check_on(box, result, check, rows)
     tried = repaired(box, rows, mended, seed, **options)
-    before = result.answers.new.version if check is None else Version.of(box, inputs)
-    answers = Answers(before, after := Version.of(tried, inputs), inputs, labels)
+    before = result.answers.given[1] if check is None else _decided(box, inputs, labels, result)
+    after = _decided(tried, inputs, labels, result)
+    answers = _paired(before, after, inputs, labels, result)
     effects, fixed = effects_of(found, [], answers, result.causes), as_given(new, tried)
     fixed.repair = Repair.of(effects, answers, mended.changes, checked_on)
     fixed.repair.audit = _audit_again(result, after, inputs, labels, result.causes)
@@ -105,7 +117,7 @@ def _trainable(new: Any, device: Device, options: dict[str, Any]) -> tuple[Any, 
     "The black box, its causes, and a run's remembered examples."
     is_run = isinstance(new, str | Path) and Path(new, "run.json").exists()
     new = load(new, device) if is_run and Run(new).kind == "lle" else new
-    box, causes = opened(new, device)
+    box, causes = Classifier.wrap(new, device), WordCauses()
     if not can_train(box):
         raise InputError(
             f"xcl cannot train this model, {box.description}; "
@@ -124,9 +136,9 @@ def _trainable(new: Any, device: Device, options: dict[str, Any]) -> tuple[Any, 
 def _rows_to_mend(box: Any, result: Audit | None, train: Any, ignored: list[str]) -> Training:
     if result is not None and not isinstance(result, Audit):
         raise InputError(f"Give what xcl.audit returned, not a {type(result).__name__}.")
-    if result and result.answers.new.version.classes != list(box.classes):
+    if result is not None and result.answers.given[1].classes[-len(box.classes) :] != box.classes:
         raise InputError("The audit is of another model; give the one that was its `new`.")
-    if result and result.train:
+    if result is not None and result.train:
         if train is not None:
             raise InputError("The audit has its training rows already; leave out train=.")
         return result.train
@@ -135,23 +147,23 @@ def _rows_to_mend(box: Any, result: Audit | None, train: Any, ignored: list[str]
             "Give an audit that was made with train=(inputs, labels), "
             "or train= together with the words to ignore=."
         )
-    inputs, labels = training_rows(train, box)
-    version = Version.of(box, inputs[:1])  # only to read the labels by
+    inputs, labels = training_rows(train, box.parts.check)
+    version = asked(box, inputs[:1])  # only to read the labels by
     return Training(Answers(version, version, inputs[:1]), inputs, labels)
 
 
 def _to_check_on(box: Any, result: Audit | None, check: Any, rows: Training) -> tuple[Any, ...]:
     "Inputs, their labels, what they are, and the training rows that are copies of them."
     if check is not None:
-        inputs, given = training_rows(check, box)
-        labels, what = as_list(given, len(inputs), "labels to check"), "the inputs given as check"
-    elif result:
+        inputs, given = training_rows(check, box.parts.check)
+        labels, what = labels_from(given, "labels to check"), "the inputs given as check"
+    elif result is not None:
         watched, what = result.answers, "the watched inputs, which the repair did not train on"
-        inputs, labels = watched.inputs, [watched.named(row) for row in watched.truth]
+        inputs, labels = watched.inputs, watched.given[2] or replace(watched.given[0], logits=None)
         what += "" if watched.labelled else ", with the old model's answers for labels"
     else:
         held = some(len(rows.inputs), min(1000, 1 + len(rows.inputs) // 10))
-        inputs, labels = [rows.inputs[row] for row in held], [rows.labels[row] for row in held]
+        inputs, labels = [rows.inputs[row] for row in held], rows.marks.take(held)
         what = "training rows that the repair left out, but that the damaged model had learned"
     copies = first_copies([*inputs, *rows.inputs])[len(inputs) :] < len(inputs)
     if copies.all():
@@ -167,15 +179,31 @@ def _cleaned(memory: Split | None, rows: Training, mended: Mended, spare: Any) -
     return memory and memory.take([at for at, x in enumerate(memory.inputs) if x not in faulty])
 
 
+def _decided(model: Any, inputs: list[Any], labels: Any, result: Audit | None) -> Predictions:
+    "Under the rule that the audit's new model had."
+    rule: Decision | None = None if result is None else result.answers.given[1].rule
+    return predictions_of(replace(rule, model_or_scores=model) if rule else model, inputs, labels)
+
+
+def _paired(old: Any, new: Any, inputs: list[Any], labels: Any, result: Audit | None) -> Answers:
+    "With the audit's aliases and retired classes."
+    if result is None:
+        return Answers(old, new, inputs, labels)
+    known = Names([*old.classes, *new.classes, *(labels.classes if labels else [])])
+    retired = compress(result.answers.classes, result.answers.retired)
+    retired_here = [name for name in retired if known.find(name) >= 0]
+    return Answers(old, new, inputs, labels, retired_here, result.answers.aliases)
+
+
 def _audit_again(
-    result: Audit, after: Version, inputs: list[Any], labels: Any, causes: Causes
-) -> Audit:
+    result: Audit, after: Predictions, inputs: list[Any], labels: Any, causes: Causes
+) -> Audit | None:
     "With the rows as they were, so that the same causes are suspected."
-    old, same = result.answers.old.version, inputs is result.answers.inputs
-    assert old.ask is not None
-    before = old if same else Version(old.classes, old.output, old.ask(inputs), old.ask)
-    answers = Answers(
-        before, after, inputs, None if same and not result.answers.labelled else labels
-    )
+    (old, _, own), same = result.answers.given, inputs is result.answers.inputs
+    if not same:
+        if old.ask is None or not np.all(old.askable):  # a log knows no other inputs
+            return None
+        old = replace(old.ask(inputs), ask=old.ask)
+    answers = _paired(old, after, inputs, own if same else labels, result)
     train = result.train and Training(answers, result.train.inputs, result.train.labels)
     return Audit(answers, result.limits, causes, train, result.groups if same else None)

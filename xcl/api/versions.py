@@ -15,8 +15,7 @@ from ..core.downloads import replacing
 from ..core.draw import for_spreadsheet, for_terminal, spread
 from ..core.errors import InputError, listing
 from ..core.runs import Run
-from ..core.tasks import Pair
-from ..explain.blackbox import find_class
+from ..core.tasks import Pair, find_class
 from ..explain.drift import compare
 from ..explain.outputs import ONE_CLASS
 from ..show.page import Section, versus, write_page

@@ -30,8 +30,9 @@ def for_terminal(text: object) -> str:
 
 
 def for_spreadsheet(text: str) -> str:
-    "`text` with an apostrophe in front if a spreadsheet would take it for a formula."
+    "`text` without escape codes, and with an apostrophe in front if it would pass for a formula."
     text = re.sub(r"\r\n?", "\n", text)  # CSV writers leave a lone CR unquoted, and it ends the row
+    text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: for_terminal(found[0]), text)
     return f"'{text}" if re.match(r"['\s]*[=+\-@]", text) else text
 
 

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MAX_TASKS', 'MAX_CLASSES', 'digest', 'rng_for', 'Pair', 'Split', 'Task', 'hold_out', 'first_copies', 'cut_off',
-           'make_task', 'natural_key', 'Stream']
+           'make_task', 'natural_key', 'Stream', 'find_class']
 
 # %% ../../nbs/core/02_tasks.ipynb #73e092a9
 import hashlib
@@ -261,3 +261,12 @@ class Stream(Sequence[Task]):
 
     def __repr__(self) -> str:
         return f"Stream(tasks: {listing(t.name for t in self)}; classes: {listing(self.classes)})"
+
+# %% ../../nbs/core/02_tasks.ipynb #e304510e
+def find_class(label: Any, classes: Sequence[Any]) -> int | None:
+    "Where `label` is among `classes`: as it is, or else regardless of case and type."
+    if label in classes:
+        return classes.index(label)
+    names = [str(name).strip().casefold() for name in classes]
+    name = str(label).strip().casefold()
+    return names.index(name) if name in names else None

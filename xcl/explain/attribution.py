@@ -15,7 +15,8 @@ import numpy as np
 
 from ..core.draw import progress
 from ..core.errors import InputError, listing, notice
-from .blackbox import BlackBox, find_class
+from ..core.tasks import find_class
+from .blackbox import BlackBox
 from .parts import Floats, Parts, Reading, chunks, highest
 
 # %% ../../nbs/explain/04_attribution.ipynb #fd1aec03

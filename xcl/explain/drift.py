@@ -16,9 +16,8 @@ import pandas as pd
 from scipy import stats
 
 from ..core.errors import InputError, check_count, listing, notice
-from ..core.tasks import digest
+from ..core.tasks import digest, find_class
 from .attribution import Attribution, as_attributions
-from .blackbox import find_class
 from .parts import Floats
 
 # %% ../../nbs/explain/19_drift.ipynb #c2dda08d

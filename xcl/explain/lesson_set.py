@@ -20,8 +20,8 @@ from torch import Tensor
 from ..core.device import in_mode
 from ..core.draw import progress
 from ..core.processes import share
+from ..core.tasks import find_class
 from .attribution import check_sizes
-from .blackbox import find_class
 from .networks import Batch, Network
 from .outputs import ONE_CLASS, Output
 from .parts import Floats, Reading, chunks, similar_sizes

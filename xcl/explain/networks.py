@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..core.device import send
-from .blackbox import find_class
+from ..core.tasks import find_class
 from .outputs import ONE_CLASS, Output
 from .parts import Floats, Reading, in_one_block, leading
 from .teachers import Lesson

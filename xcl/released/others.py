@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..api.demo import demo
 from ..core.driver import Loop
 from ..core.scores import Score
-from ..core.storage import reporting_damage
+from ..core.seals import reporting_damage
 from ..core.tasks import Split, Task
 from ..experiments import bench_quality, bench_tables, vision_speed
 from ..vision import heads, learners, models, pda, photos, sources

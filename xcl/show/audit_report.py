@@ -16,18 +16,20 @@ from markupsafe import Markup, escape
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from ..change.findings import SHOWN, Example, Finding, Verdict
+from ..change.findings import SHOWN, Example, Finding, Verdict, discreet
 from ..core.draw import for_plot
 from .page import Section, Table, chart
 from .plots import FLAGGED, arrow
-from .thumbnails import thumbnail
 from ..text.phrases import places
-from ..vision.marks import is_picture
 
 # %% ../../nbs/show/04_audit_report.ipynb #0903652f
 def quoted(input: Any, cause: Any = None, most: int = 280) -> Markup:
     "About `most` characters of a text, or a small copy of a picture."
-    if is_picture(input):
+    if input is None:
+        return Markup()
+    if not isinstance(input, str | tuple | list):
+        from xcl.show.thumbnails import thumbnail  # only pictures need torch
+
         return thumbnail(input, cause)
     text = str(input)
     found = places(cause, text) if isinstance(cause, str) else []
@@ -45,6 +47,8 @@ def named(answer: Any) -> str:
     "A class, or a list of labels."
     if isinstance(answer, list):
         return ", ".join(map(str, answer)) or "none"
+    if isinstance(answer, float):
+        return f"{answer:.6g}"
     return "" if answer is None else str(answer)
 
 # %% ../../nbs/show/04_audit_report.ipynb #6e76d4c3
@@ -57,7 +61,10 @@ def example_table(examples: list[Example], cause: Any = None, caption: str = "")
         + [quoted(one.input, cause) + (Markup(" <i>({})</i>").format(one.note) if one.note else "")]
         for one in examples
     ]
-    return Table([*["true"] * labelled, "before", "after", "input"], rows, caption, quotes=True)
+    header = [*["true"] * labelled, "before", "after", "input"]
+    if all(one.input is None for one in examples):  # a log without its inputs
+        return Table(header[:-1], [row[:-1] for row in rows], caption)
+    return Table(header, rows, caption, quotes=True)
 
 
 def finding_section(number: int, finding: Finding, rows: pd.DataFrame | None) -> Section:
@@ -68,17 +75,21 @@ def finding_section(number: int, finding: Finding, rows: pd.DataFrame | None) ->
         cells = [[r.row, named(r.label), quoted(r.input, cause)] for r in own.itertuples()]
         caption = "The most suspect training rows, counted from 0."
         tables.append(Table(["row", "labelled", "input"], cells, caption, quotes=True))
-    title = f"{number}. {finding.kind.capitalize()} “{finding.subject}”"
+    is_whole = finding.kind == "calibration" or finding.subject == "all inputs"
+    place = finding.metric if is_whole else None
+    title = f"{number}. " + (
+        place.capitalize() if place else f"{finding.kind.capitalize()} “{finding.subject}”"
+    )
     return Section(title, [finding.sentence, *finding.evidence], [], tables, finding.advice)
 
 # %% ../../nbs/show/04_audit_report.ipynb #27e71271
 def plot_classes(classes: pd.DataFrame, ax: Axes) -> None:
-    "An arrow for each class, from its accuracy before to its accuracy after."
+    "An arrow for each class, from its recall before to its recall after."
     for place, row in enumerate(classes.itertuples()):
         arrow(ax, place, row.before, row.after, row.flagged)
     names = [f"{for_plot(row.label, 28)} ({row.n:,})" for row in classes.itertuples()]
     ax.set_yticks(range(len(classes)), names)
-    ax.set(ylim=(len(classes) - 0.5, -0.5), xlabel="right, before (○) and after")
+    ax.set(ylim=(len(classes) - 0.5, -0.5), xlabel="recall, before (○) and after")
     ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.spines[["top", "right"]].set_visible(False)
 
@@ -87,13 +98,22 @@ def class_section(verdict: Verdict, most: int = 12) -> list[Section]:
     classes = verdict.classes[verdict.classes.n > 0]
     ranked = classes.assign(fall=classes.before - classes.after)
     shown = ranked.sort_values(["flagged", "fall"], ascending=False).head(most)
-    caption = f"Each class, with its number of inputs. {FLAGGED.capitalize()} ones fell clearly."
+    caption = "Each class, with its number of inputs."
+    if shown.flagged.any():
+        caption += f" {FLAGGED.capitalize()} ones have a finding."
     if len(shown) < len(classes):
-        caption += f" Of {len(classes):,} classes, these fell most."
+        caption += f" Of {len(classes):,} classes, these did worst."
     if "before" not in verdict.figures:
-        caption += " With no labels, “right” means as the old model said."
+        caption += " With no labels, the old model's answers stand in for them."
     picture = chart(partial(plot_classes, shown), caption, (5.2, 1 + 0.25 * len(shown)))
-    return [Section("Classes", pictures=[picture])] if len(shown) else []
+    figures = shown[["before", "after", "precision_before", "precision_after"]].to_numpy()
+    shares = [["–" if pd.isna(x) else f"{x:.0%}" for x in row] for row in figures]
+    rows = [
+        [label, f"{n:,}", " → ".join(row[:2]), " → ".join(row[2:])]
+        for label, n, row in zip(shown.label, shown.n, shares, strict=True)
+    ]
+    table = Table(["class", "inputs", "recall", "precision"], rows)
+    return [Section("Classes", pictures=[picture], tables=[table])] if len(shown) else []
 
 # %% ../../nbs/show/04_audit_report.ipynb #e1105d49
 def audit_sections(verdict: Verdict, rows: pd.DataFrame | None = None) -> list[Section]:
@@ -112,10 +132,6 @@ def audit_sections(verdict: Verdict, rows: pd.DataFrame | None = None) -> list[S
 def step_sections(stored: dict[str, Any], examples: bool = True) -> list[Section]:
     "The audit that a run keeps of a step. Without `examples`, no input and no word is quoted."
     verdict, rows = Verdict.from_dict(stored), pd.DataFrame(stored.get("rows", []))
-    if not examples and verdict.found:
-        wordless = (one for one in verdict.found if one.kind != "word")
-        verdict.found = [replace(one, examples=[], evidence=[]) for one in wordless]
-        said = [one.sentence for one in verdict.found[:1]] or ["A word's weight does harm."]
-        verdict.headline = f"Failed. {said[0]}"
+    verdict = verdict if examples else discreet(verdict)
     opening, *rest = audit_sections(verdict, rows if examples and len(rows) else None)
     return [replace(opening, title=f"The last step's audit. {opening.title}"), *rest]

@@ -9,7 +9,7 @@ __all__ = ['FLAGGED', 'method_styles', 'plot_metric', 'plot_accuracy_matrix', 'p
 # %% ../../nbs/show/01_plots.ipynb #1cf9d40b
 from collections.abc import Iterable
 from itertools import cycle
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from ..core.draw import AGAINST, FOR, for_plot
 from ..core.errors import check_choice
 from ..core.scores import accuracy_matrix, over_tasks
-from ..explain.drift import Drift
+
+if TYPE_CHECKING:  # it brings torch, which an audit's page does without
+    from xcl.explain.drift import Drift
 from ..text.explanation import Explanation
 
 # %% ../../nbs/show/01_plots.ipynb #fd982882
@@ -142,7 +144,7 @@ def arrow(ax: Axes, place: int, before: float, after: float, flagged: bool) -> N
 
 
 def plot_drift(
-    drift: Drift,  # what `compare` gave
+    drift: "Drift",  # what `compare` gave
     count: int = 10,  # of words
     ax: Axes | None = None,
 ) -> Axes:

@@ -16,7 +16,7 @@ import pandas as pd
 from ..core.errors import InputError
 from ..core.runs import Run
 from ..core.scores import over_tasks, score_table
-from ..core.storage import reporting_damage
+from ..core.seals import reporting_damage
 from .audit_report import step_sections
 from .page import Section, Table, chart, write_page
 from .plots import plot_accuracy_matrix, plot_metric

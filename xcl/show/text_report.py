@@ -18,7 +18,7 @@ from markupsafe import Markup
 from ..core.draw import evidence_colour, spread
 from ..core.errors import InputError
 from ..core.runs import Step
-from ..explain.blackbox import find_class
+from ..core.tasks import find_class
 from ..explain.drift import Drift, compare, summarize
 from .audit_report import named
 from .page import Section, Table, chart

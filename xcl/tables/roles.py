@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ROLES', 'Columns', 'PAIRS', 'NOT_LABELS', 'SPLITS', 'Options', 'named', 'all_named', 'given_columns', 'known_pair',
            'FoundPair', 'as_flags', 'only', 'text_column', 'repeating', 'label_column', 'label_columns', 'Layout',
-           'find_layout', 'doubts']
+           'find_layout', 'layout_of', 'doubts']
 
 # %% ../../nbs/tables/04_roles.ipynb #b59727fa
 import shlex
@@ -209,6 +209,13 @@ def find_layout(table: Table, options: Options) -> Layout:
     text, label, tasks = given_columns(table, options)
     text = text or [text_column(table, label + tasks)]
     label = label or label_columns(table, text + tasks, options.multi_label)
+    return layout_of(table, options, text, label, tasks)
+
+
+def layout_of(
+    table: Table, options: Options, text: list[int], label: list[int], tasks: list[int]
+) -> Layout:
+    "The layout around these columns. An audit's table may have no text, or no label."
     rest = {plain(name): i for i, name in enumerate(table.columns) if i not in text + label + tasks}
     task, split = tasks[0] if tasks else rest.get("task"), rest.get("split")
     if split is not None and not any(key(name) in SPLITS for name in table.values(split)):
@@ -219,8 +226,10 @@ def find_layout(table: Table, options: Options) -> Layout:
     if multi_label and stars:
         raise InputError("Stars give a row one label; leave out stars= (--stars).")
     if stars is None:
-        stars = not multi_label and holds_stars(names[0], table.values(label[0]))
-    classes = names if len(label) > 1 else table.declared(label[0])
+        stars = (
+            len(label) == 1 and not multi_label and holds_stars(names[0], table.values(label[0]))
+        )
+    classes = names if len(label) > 1 else table.declared(next(iter(label), None))
     return Layout(text, label, task, split, stars, multi_label, classes)
 
 # %% ../../nbs/tables/04_roles.ipynb #cddb7f80

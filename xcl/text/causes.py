@@ -6,18 +6,22 @@
 __all__ = ['WordCauses', 'fall_of', 'changed_weight', 'trace_rule', 'shortcuts']
 
 # %% ../../nbs/text/28_causes.ipynb #027bcd33
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from ..change.answers import Answers, Rows
-from ..change.findings import Finding, examples_of, fall_in_words
-from ..change.harm import harm, tally
+from ..change.answers import Answers
+from ..change.checks import word_check
+from ..change.findings import Finding, examples_of
 from ..change.judge import Causes
+from ..change.metrics import slices_of
+from ..change.names import Masks, Rows, column
 from ..change.proof import Insertion, by_deletion, by_insertion, sets_apart
-from ..change.slices import went_to
 from ..change.thresholds import Thresholds
 from ..change.training import Training
+from ..change.wording import fall_in_words, went_to
 from .phrases import Phrases, words_of
 from .suspects import Suspect, in_regressions, in_training, missing
 
@@ -28,8 +32,10 @@ class WordCauses(Phrases):
     def find(
         self, answers: Answers, train: Training | None, limits: Thresholds, fallen: list[Finding]
     ) -> list[Finding]:
+        if train and answers.can_probe:  # three more searches share the chance of a false alarm
+            limits = replace(limits, alpha=limits.alpha / 4)
         suspects, found = in_regressions(answers, limits), []
-        if answers.old.version.ask:
+        if answers.can_probe:
             if train:
                 found += shortcuts(self, train, limits, fallen)
                 suspects += missing(answers, train, limits)
@@ -39,9 +45,16 @@ class WordCauses(Phrases):
                 if not _covered(suspect.phrase, found):
                     proved = changed_weight(self, suspect.phrase, answers, train)
                     found += [one for one in proved if not _explained(one, found)]
-        if not (found or fallen):  # a clear fall fails the audit, even with no proof of why
-            found = [fall_of(self, one.phrase, answers) for one in suspects if one.fell][:1]
-        return found
+        # A clear fall fails the audit, even with no proof of why.
+        fell = [one.phrase for one in suspects if one.fell]
+        if not answers.can_probe:
+            apart = (x for x in fell if sets_apart(_holds(self, x, answers), answers))
+            found = [fall_of(self, phrase, answers) for phrase in islice(apart, 3)]
+        return found if found or fallen else [fall_of(self, x, answers) for x in fell[:1]]
+
+
+def _holds(phrases: Causes, phrase: str, answers: Answers) -> Masks:
+    return np.isin(np.arange(len(answers.inputs)), phrases.holders(phrase, answers.inputs))
 
 
 def _explained(finding: Finding, found: list[Finding]) -> bool:
@@ -59,7 +72,7 @@ def fall_of(phrases: Causes, phrase: str, answers: Answers) -> Finding:
     lost = holders[answers.change[holders] < 0]
     target = went_to(answers, lost)
     sentence = f"Texts that hold “{phrase}” {fall_in_words(answers, holders)}."
-    label = None if target is None else answers.classes[target]
+    label = answers.classes[target] if target is not None and answers.is_class[target] else None
     finding = Finding("word", phrase, label, len(lost), sentence, suspect=target, lost=lost)
     finding.examples = examples_of(answers, lost)
     finding.advice = "Read those texts: the word itself was not proved to be the cause."
@@ -70,8 +83,8 @@ def changed_weight(
     phrases: Causes, phrase: str, answers: Answers, train: Training | None
 ) -> list[Finding]:
     "A finding, if deleting `phrase` proves it."
-    finding, holds = fall_of(phrases, phrase, answers), np.zeros(len(answers.inputs), dtype=bool)
-    holds[holders := phrases.holders(phrase, answers.inputs)] = True
+    finding, holds = fall_of(phrases, phrase, answers), _holds(phrases, phrase, answers)
+    holders = np.flatnonzero(holds)
     if not (finding.harmed and sets_apart(holds, answers)):
         return []
     if not (deletion := by_deletion(phrase, finding.lost, answers, phrases)).proved:
@@ -120,9 +133,11 @@ def shortcuts(
     answers, found = train.answers, list[Finding]()
     suspects = in_training(answers, train, most=int(np.clip(len(answers.inputs) // 10, 8, 100)))
     trials = [
-        Insertion(s.phrase, s.label, answers, phrases) for s in suspects if s.label is not None
+        Insertion(s.phrase, s.label, answers, phrases, s.foreign)
+        for s in suspects
+        if s.label is not None
     ]
-    proved = by_insertion(trials, limits.min_hijack, limits.each)
+    proved = by_insertion(trials, limits.min_hijack, limits.alpha)
     relabelled = {one.suspect for one in fallen if one.remedies}
 
     for trial in proved:
@@ -147,9 +162,10 @@ def _rules(
 ) -> list[Finding]:
     "Suspects too weak to hijack, whose own texts fell. Few are tested, so a smaller fall is clear."
     answers, found = train.answers, list[Finding]()
-    counts = [tally(answers, phrases.holders(one.phrase, answers.inputs)) for one in suspects]
-    table = harm(answers, counts, limits)
-    fell = (table.p * len(table) <= limits.each) & (table.fall >= limits.min_slice_drop)
+    holders = [phrases.holders(one.phrase, answers.inputs) for one in suspects]
+    fell = word_check(answers, slices_of(holders, len(answers.inputs)), limits).failing(
+        limits.alpha
+    )
     for suspect in (one for one, failed in zip(suspects, fell, strict=True) if failed):
         if not _covered(suspect.phrase, known + found):
             found += changed_weight(phrases, suspect.phrase, answers, train)
@@ -176,7 +192,7 @@ def _hijacking(phrases: Causes, trial: Insertion) -> Finding:
 
 def _trace_shortcut(finding: Finding, rows: Rows, trial: Insertion, train: Training) -> None:
     answers, cue = train.answers, trial.was_a_cue()
-    watched: Any = np.flatnonzero(answers.truth[:, trial.label])
+    watched: Any = np.flatnonzero(column(answers.truth, trial.label))
     held = trial.causes.holders(trial.cause, [answers.inputs[row] for row in watched])
     finding.sentence = finding.sentence.replace("now pulls towards", "has become a shortcut to", 1)
     finding.rows, finding.remedies = rows, ("take out" if cue else "spread",)

@@ -18,14 +18,15 @@ from torch import Tensor
 
 from ..core.device import Device
 from ..core.errors import InputError, check_choice, check_count, listing, notice
+from ..core.estimators import is_estimator
 from ..core.runs import Run, read_steadily
-from ..core.storage import check_seal, reporting_damage
+from ..core.seals import check_seal, reporting_damage
 from ..explain.blackbox import BlackBox, as_classes, with_classes
 from ..explain.outputs import ONE_CLASS, ONE_NUMBER, SEVERAL_LABELS, Output
 from .adapters import load_lora, lora_notes, save_lora, unwrapped
 from .attention import causal_layers
 from .frozen import FrozenClassifier
-from .functions import FunctionClassifier, from_estimator, is_estimator
+from .functions import FunctionClassifier, from_estimator
 from xcl.text.models import (
     check_model,
     check_stored,

@@ -21,7 +21,7 @@ from ..core.driver import Loop, stages, take_step
 from ..core.errors import InputError, check_count
 from ..core.runs import Run
 from ..core.scores import Score, score_table
-from ..core.storage import reporting_damage
+from ..core.seals import reporting_damage
 from ..core.tasks import Split, Task, digest
 from ..explain.attribution import Explainer
 from ..explain.blackbox import BlackBox, Storable
@@ -138,7 +138,7 @@ class LLE(Loop):
         "Record a step with a model that you have retrained yourself."
         box = with_window(classifier, self.settings, self.device)
         name = name or f"step {len(self.steps) + 1}"
-        rows = None if train is None else training_rows(train, box)
+        rows = None if train is None else training_rows(train, as_texts)
         previous = _unchanged(self, box) if previous is None else previous
         _observe(
             self,

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import regex
 
-from ..change.answers import Rows
+from ..change.names import Rows
 from ..core.errors import InputError
 from ..core.tasks import Pair
 from .words import Span, Text, remove_words, split_words, word_spans

@@ -16,8 +16,8 @@ import numpy as np
 
 from ..core.runs import Step
 from ..core.scores import Score
-from ..core.tasks import Split
-from ..explain.blackbox import BlackBox, find_class
+from ..core.tasks import Split, find_class
+from ..explain.blackbox import BlackBox
 from ..explain.outputs import ONE_CLASS, SEVERAL_LABELS
 from .words import as_texts
 

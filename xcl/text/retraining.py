@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from ..change.answers import names_in
 from ..change.mend import Mended
 from ..change.training import Training
 from ..core.device import seeded
@@ -45,7 +44,7 @@ def can_train(box: Any) -> bool:
 def resummed(box: FrozenClassifier, train: Training, mended: Mended, spare: Any = ()) -> Any:
     "`box`, with each changed row replaced, and without the `spare` rows."
     rows = sorted({*mended.changes.row, *spare})
-    names = _names(train, train.labels, box)
+    names = train.in_names_of(train.labels, box.classes)
     held = box.holds([train.inputs[row] for row in rows], [names[row] for row in rows])
     if len(rows) and not held.any():
         raise InputError("The frozen model learned none of these rows; give those that it did.")
@@ -53,7 +52,7 @@ def resummed(box: FrozenClassifier, train: Training, mended: Mended, spare: Any 
         notice(f"The model never learned {(~held).sum():,} of the mended rows; they are left out.")
     out = np.array(rows, dtype=int)[held]
     back = np.flatnonzero(np.isin(mended.kept, np.setdiff1d(out, spare)))
-    fixed, new_names = twin(box), _names(train, mended.labels, box)
+    fixed, new_names = twin(box), train.in_names_of(mended.labels, box.classes)
     fixed.add([mended.inputs[at] for at in back], [new_names[at] for at in back])
     return fixed.remove([train.inputs[row] for row in out], [names[row] for row in out])
 
@@ -71,7 +70,7 @@ def trained_on(
     **options: Any,  # those of `finetune`
 ) -> Any:
     "A copy of `box`, fine-tuned on the mended rows."
-    rng, names = rng_for(seed, "repair"), _names(train, mended.labels, box)
+    rng, names = rng_for(seed, "repair"), train.in_names_of(mended.labels, box.classes)
     usable = np.flatnonzero(~np.isin(mended.kept, spare) & [name is not None for name in names])
     changes = mended.changes
     urgent = np.isin(mended.kept[usable], changes.row[changes.action.str.contains("relabelled")])
@@ -87,19 +86,6 @@ def trained_on(
     return fixed
 
 # %% ../../nbs/text/29_retraining.ipynb #71f4b5ca
-def _names(train: Training, labels: list[Any], box: Any) -> list[Any]:
-    "Each label as `box` spells it, or a list of those; None if it has no such class."
-    answers = train.answers
-    found: list[list[Any]] = [[] for _ in labels]
-    for name, members in zip(box.classes, answers.read_labels(labels)[0], strict=False):
-        for row in members:
-            found[row].append(name)
-    if not answers.several:
-        return [next(iter(names), None) for names in found]
-    known = (names_in(label, box.classes, True) is not None for label in labels)
-    return [names if labelled else None for names, labelled in zip(found, known, strict=True)]
-
-
 def _coded(names: list[Any], box: Classifier) -> Any:
     if box.output_kind is SEVERAL_LABELS:
         return np.array([[label in row for label in box.classes] for row in names], dtype=bool)

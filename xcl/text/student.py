@@ -14,7 +14,8 @@ from typing import Any, ClassVar, Self
 from ..core.device import Device, seeded
 from ..core.errors import InputError, notice, setting
 from ..core.runs import Run, writing
-from ..core.storage import load_tree, reporting_damage, save_tree
+from ..core.seals import reporting_damage
+from ..core.storage import load_tree, save_tree
 from ..core.tasks import Pair
 from ..explain import settings, student
 from ..explain.blackbox import BlackBox, HasStates, Storable

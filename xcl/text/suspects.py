@@ -16,10 +16,11 @@ from scipy.special import xlogy
 from sklearn.feature_extraction.text import CountVectorizer
 
 from ..change.answers import Answers
-from ..change.harm import failing, harm, tally
+from ..change.checks import word_check
+from ..change.metrics import slices_among, slices_of
+from ..change.names import Floats
 from ..change.thresholds import Thresholds
 from ..change.training import Training, some
-from ..explain.parts import Floats
 from .phrases import grown, words_of
 
 # %% ../../nbs/text/27_suspects.ipynb #fa3228f2
@@ -29,6 +30,7 @@ class Suspect(NamedTuple):
     phrase: str
     label: int | None = None  # the column of the class whose training rows hold it
     fell: bool = False  # the watched texts that hold it are clearly worse off
+    foreign: bool = False  # the class's watched texts hold it under a tenth as often as its rows
 
 
 def held_by(texts: list[Any], terms_of: Callable[[Any], list[str]], least: int) -> tuple[Any, Any]:
@@ -43,16 +45,17 @@ def held_by(texts: list[Any], terms_of: Callable[[Any], list[str]], least: int) 
 # %% ../../nbs/text/27_suspects.ipynb #aea6e5cd
 def in_regressions(answers: Answers, limits: Thresholds, most: int = 8) -> list[Suspect]:
     "The words whose texts fell most clearly."
-    rows = np.flatnonzero(answers.tested)
+    rows = np.sort(some(np.flatnonzero(answers.tested), 20_000))
     texts, change = [answers.inputs[row] for row in rows], answers.change[rows]
     words, held = held_by(texts, words_of, least=5)
-    counts = np.column_stack([np.ones(len(rows)), change < 0, change > 0])
-    table = harm(answers, held.T @ counts, limits)
-    fell = failing(table, limits.min_slice_drop, limits.each)
+    if not len(words):
+        return []
+    check = word_check(answers, slices_among(held, rows, len(answers.inputs)), limits)
+    table, fell = check.table, check.failing(limits.alpha)
 
     # A word in every text falls most clearly of all, so rank by the fall beyond the general one.
     excess, suspects = change.mean() - change if len(rows) else change, []
-    eligible = np.asarray((table.p < 0.01) & (table.fall >= limits.min_slice_drop))
+    eligible = np.asarray((check.p_above(0) < 0.01) & (table.fall >= check.tolerance))
     for _ in range(most):
         rank = np.where(eligible, held.T @ excess / np.sqrt(table.n), 0)
         if not (rank > 0).any():
@@ -102,7 +105,8 @@ def in_training(answers: Answers, train: Training, most: int) -> list[Suspect]:
         return []
     term, label, hits, size = term[kept], label[kept], hits[kept], size[kept]
 
-    surprise = z_of(hits, size, *_in_watched(answers, terms[term], label))
+    seen, among = _in_watched(answers, terms[term], label)
+    surprise, foreign = z_of(hits, size, seen, among), 10 * (seen + 1) * size < hits * among
     suspects: list[Suspect] = []
     for at in np.argsort(-surprise, kind="stable")[: 20 * most]:
         if surprise[at] < 1.65 or len(suspects) == most:
@@ -110,7 +114,8 @@ def in_training(answers: Answers, train: Training, most: int) -> list[Suspect]:
         words, column = words_of(terms[term[at]]), int(label[at])
         if not any(s.label == column and {*words} & {*words_of(s.phrase)} for s in suspects):
             holders = [row for row in held[:, term[at]].indices if labelled[row, column]]
-            suspects.append(Suspect(grown(words, [texts[row] for row in holders[:30]]), column))
+            phrase = grown(words, [texts[row] for row in holders[:30]])
+            suspects.append(Suspect(phrase, column, foreign=bool(foreign[at])))
     return suspects
 
 # %% ../../nbs/text/27_suspects.ipynb #317fa847
@@ -137,6 +142,6 @@ def missing(answers: Answers, train: Training, limits: Thresholds, most: int = 3
     seen = np.ravel(counter.transform([train.inputs[row] for row in rows]).sum(0))
     lacking = np.flatnonzero((expected >= 15) & (seen <= expected / 5))
     chosen = lacking[np.argsort(-expected[lacking], kind="stable")[:most]]
-    table = harm(answers, [tally(answers, watched[held[:, at].indices]) for at in chosen], limits)
-    fell = failing(table, limits.min_slice_drop, limits.each)
+    slices = slices_of([watched[held[:, at].indices] for at in chosen], len(answers.inputs))
+    fell = word_check(answers, slices, limits).failing(limits.alpha)
     return [Suspect(words[at], fell=bool(one)) for at, one in zip(chosen, fell, strict=True)]

@@ -7,20 +7,25 @@ __all__ = ['Change', 'at_most', 'Watch', 'asking', 'audit_step']
 
 # %% ../../nbs/text/32_watch.ipynb #f6838569
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ..change.answers import Answers
+from ..change.findings import Verdict, class_frame
 from ..change.judge import judge
+from ..change.matching import labels_from
+from ..change.models import asked, deciding_estimator, of_box
+from ..change.predictions import Predictions, stacked
 from ..change.thresholds import Thresholds
 from ..change.training import Training, suspect_rows
-from ..change.versions import Version
-from ..core.tasks import digest
-from ..explain.blackbox import BlackBox, find_class
+from ..core.errors import InputError
+from ..core.tasks import digest, find_class
+from ..explain.blackbox import BlackBox
 from ..explain.outputs import ONE_NUMBER
 from ..explain.parts import Floats
 from .causes import WordCauses
@@ -50,12 +55,23 @@ class Watch:
     output: str = ""
     keys: list[str] = field(default_factory=list)
     logits: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    says: Any = None  # an estimator's own decisions, which need not follow its logits
 
     @classmethod
     def of(cls, box: BlackBox, known: Mapping[Any, Floats], most: int) -> "Watch":
         texts = at_most(most, known)
         logits: Any = np.array([known[text] for text in texts], np.float32)
-        return cls(list(box.classes), box.output_kind.name, list(map(digest, texts)), logits)
+        decides = texts and deciding_estimator(box) is not None
+        says = asked(box, texts).says.toarray() if decides else None
+        return cls(list(box.classes), box.output_kind.name, list(map(digest, texts)), logits, says)
+
+    def predictions(self, texts: list[Any], box: BlackBox) -> Predictions:
+        "Of texts that it remembers. `box` has the same kind of output."
+        row_of = {key: row for row, key in enumerate(self.keys)}
+        rows = [row_of[digest(text)] for text in texts]
+        own = {} if self.says is None else {"says": self.says[rows], "calibrated": False}
+        then = SimpleNamespace(classes=self.classes, output_kind=box.output_kind)
+        return of_box(then, self.logits[rows].astype(float), **own)
 
     def recall(self, texts: list[Any]) -> dict[Any, Floats]:
         "The logits of those that it remembers."
@@ -73,12 +89,12 @@ class Watch:
         return self.output == box.output_kind.name and (shared or box.output_kind is ONE_NUMBER)
 
 # %% ../../nbs/text/32_watch.ipynb #216f3e8c
-def asking(previous: Any) -> Callable[[list[Any]], Floats] | None:
+def asking(previous: Any) -> Callable[[list[Any]], Predictions] | None:
     "How to ask the old model. A folder is opened only if it comes to that, and on the CPU."
     if previous is None:
         return None
     opened = cache(lambda: Classifier.wrap(previous, "cpu" if isinstance(previous, Path) else None))
-    return lambda texts: Version.of(opened(), texts).logits
+    return lambda texts: asked(opened(), texts)
 
 
 def audit_step(
@@ -87,16 +103,22 @@ def audit_step(
     "The verdict and the most suspect rows, as plain values. None if there is nothing to compare."
     if not (change.texts and watch.compares_with(box)):
         return None
-    before, ask = watch.recall(change.texts), asking(change.previous)
-    if ask and (fresh := [text for text in change.texts if text not in before]):
-        before |= zip(fresh, ask(fresh), strict=True)
-    if not (texts := list(before)):
+    known, ask = watch.recall(change.texts), asking(change.previous)
+    texts, parts = list(known), [watch.predictions(list(known), box)] if known else []
+    if ask and (fresh := [text for text in change.texts if text not in known]):
+        texts, parts = texts + fresh, [*parts, ask(fresh)]
+    if not texts:
         return None
+    new = of_box(box, logits_of(texts)) if deciding_estimator(box) is None else asked(box, texts)
+    versions = replace(stacked(parts), ask=ask), replace(new, ask=asking(box))
     label_of = dict(zip(change.texts, change.labels or [], strict=False))
-    old = Version(watch.classes, box.output_kind, np.array(list(before.values()), float), ask)
-    new = Version.of(box, texts, logits_of(texts))
-    answers = Answers(old, new, texts, [label_of[text] for text in texts] if label_of else None)
-    train = Training(answers, *change.train) if change.train and ask else None
+    labels = labels_from([label_of[text] for text in texts]) if label_of else None
+    try:
+        answers = Answers(*versions, texts, labels)
+        train = Training(answers, *change.train) if change.train else None
+    except InputError as error:  # the step itself is sound, and is kept
+        unjudged = Verdict(None, f"Not judged. {error}", [], class_frame([]), {"needed": 0}, [])
+        return unjudged.to_dict() | {"rows": []}
     verdict = judge(answers, Thresholds(), WordCauses(), train)
     rows = suspect_rows(verdict.found, train, most=200).groupby("finding", sort=False).head(20)
     return verdict.to_dict() | {"rows": rows.to_dict("records")}

@@ -19,8 +19,8 @@ from torch import Tensor, nn
 
 from ..core.device import Device, pick_device, turn_with
 from ..core.errors import InputError, listing
-from ..core.tasks import digest, rng_for
-from ..explain.blackbox import BlackBox, as_classes, find_class
+from ..core.tasks import digest, find_class, rng_for
+from ..explain.blackbox import BlackBox, as_classes
 from ..explain.outputs import ONE_CLASS, SEVERAL_LABELS, Output
 from ..explain.parts import Floats
 from .backbones import Framing, Standardised, each_picture, framing_of, load_pretrained

@@ -20,7 +20,7 @@ from ..core.device import Device, turn_with
 from ..core.driver import Loop, stages
 from ..core.errors import InputError, check_choice, listing, notice
 from ..core.runs import Run, differences
-from ..core.storage import reporting_damage
+from ..core.seals import reporting_damage
 from ..core.tasks import Split, Stream, Task
 from .backbones import Stretching
 from .classifier import ImageClassifier

@@ -14,9 +14,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..change.mend import Mended
 from ..change.training import Training
-from ..core.device import in_mode, seeded
+from ..core.device import in_mode
 from ..core.draw import progress
 from ..core.errors import InputError, check_count, listing, notice
 from ..core.training import warm_then_fall
@@ -107,9 +106,8 @@ def _examples(
     train: Training, inputs: list[Any], labels: list[Any], box: Audited
 ) -> dict[int, Example]:
     "By row, those whose class the model has."
-    members = train.answers.read_labels(labels)[0][: len(box.classes)]
-    rows = sorted((row, label) for label, rows in enumerate(members) for row in rows.tolist())
-    return {row: (inputs[row], label) for row, label in rows}
+    names = enumerate(train.in_names_of(labels, box.classes))
+    return {row: (inputs[row], box.classes.index(name)) for row, name in names if name is not None}
 
 # %% ../../nbs/vision/39_retraining.ipynb #b13f8d65
 def repaired(
