@@ -8,7 +8,7 @@ from pathlib import Path
 NBS = Path(__file__).parent.parent / "nbs"
 PACKAGE = NBS.parent / "xcl"
 LEVELS = {"core": 0, "tables": 1, "explain": 2, "learn": 3, "change": 4, "text": 5, "vision": 5}
-LEVELS |= {"show": 6, "api": 7, "experiments": 8, "cli": 9, "released": 10}
+LEVELS |= {"show": 6, "api": 7, "experiments": 8, "cli": 9}
 
 
 def part_of(path):
@@ -97,14 +97,3 @@ def test_guides_use_only_public_names():
     for path in [NBS / "index.ipynb", *NBS.glob("guides/*.ipynb")]:
         python = re.sub(r"^[!%].*", "", code(path), flags=re.MULTILINE)
         assert names_used(python) - public_names() == set(), path.name
-
-
-def test_only_the_finders_install_imports_the_released_names():
-    importing = re.compile(r"^ *(?:from|import) .*\breleased\b.*", re.MULTILINE)
-    found = {
-        path.relative_to(PACKAGE).as_posix(): lines
-        for path in PACKAGE.rglob("*.py*")
-        if path.suffix in (".py", ".pyi") and path.parent.name != "released"
-        if (lines := importing.findall(path.read_text("utf-8")))
-    }
-    assert found == {"__init__.py": ["from .released import finder as _finder"]}

@@ -1,11 +1,8 @@
 """Explainable continual learning."""
 
 from .core.help import attach as _attach
-from .released import finder as _finder
 
 __version__ = "0.2.0"
 
 # The public names are listed in __init__.pyi, and load on first use.
 __getattr__, __dir__, __all__ = _attach(__name__, __file__)
-
-_finder.install()
