@@ -16,6 +16,7 @@ from xcl.cli import main
 from xcl.core.driver import Loop
 from xcl.core.runs import Run
 from xcl.core.scores import Score
+from xcl.core.stages import Evaluating, Explaining, Learning
 from xcl.core.tasks import rng_for
 
 POINTS = Split(np.arange(10)[:, None], [0, 1] * 5)
@@ -24,25 +25,37 @@ FADING = [[8], [9, 9], [6, 10, 8]]  # right answers of ten, on each task after e
 STEADY = [[9], [9, 9], [9, 9, 9]]
 
 
-class Scripted(Loop):
+class Script(Learning, Explaining, Evaluating):
     """Gets the lowest points right, as many as its script says, less one for each seed."""
 
+    def __init__(self, script, seed, slope, log):
+        self.script, self.seed, self.slope, self.log = script, seed, slope, log
+
+    def learn(self, task, step):
+        self.log.append((self.seed, task.name))
+        return task
+
+    def follow(self, task, step):
+        pass
+
+    def test_set(self, task):
+        return task.test.sample(len(task.test), rng_for(self.script))  # an order of its own
+
+    def measure(self, steps):
+        counts = np.array(self.script[len(steps) - 1]) - self.slope * self.seed
+        return [
+            Score(step.name, "script", "accuracy", step.test.inputs[:, 0] < count)
+            for step, count in zip(steps, counts, strict=True)
+        ], None
+
+
+class Scripted(Loop):
     kind = "scripted"
 
     def __init__(self, script, seed, slope=1, log=None):
         super().__init__(seed)
-        self.script, self.slope, self.log = script, slope, [] if log is None else log
-
-    def _learn(self, task):
-        self.log.append((self.seed, task.name))
-        return task.test.sample(len(task.test), rng_for(self.script))  # an order of its own
-
-    def _measure(self):
-        counts = np.array(self.script[len(self.steps) - 1]) - self.slope * self.seed
-        return [
-            Score(step.name, "script", "accuracy", step.test.inputs[:, 0] < count)
-            for step, count in zip(self.steps, counts, strict=True)
-        ], None
+        stage = Script(script, seed, slope, [] if log is None else log)
+        self.learning = self.explaining = self.evaluating = stage
 
 
 BOTH = {"fading": lambda seed: Scripted(FADING, seed), "steady": lambda s: Scripted(STEADY, s, 0)}

@@ -76,10 +76,10 @@ def test_an_interrupted_step_leaves_no_trace(clf, stream, quick, monkeypatch):
     lle = LLE(clf, **quick).learn(stream[0])
     before = lle.explain("a good case").to_dict(), clf.fingerprint(), list(lle.memory.inputs)
 
-    def interrupt(self):
+    def interrupt(steps):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(LLE, "_measure", interrupt)
+    monkeypatch.setattr(lle.evaluating, "measure", interrupt)
     with pytest.raises(KeyboardInterrupt):
         lle.learn(with_spam(stream[1]))
     assert (lle.explain("a good case").to_dict(), clf.fingerprint(), lle.memory.inputs) == before

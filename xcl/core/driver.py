@@ -19,9 +19,9 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 
 from .device import Device, pick_device, seeded
-from .errors import InputError, check_count, listing, notice
+from .errors import InputError, Settings, check_count, listing, notice
 from .runs import Run, Step, Writer, differences, step_folders, writing
-from .scores import Score, forgetting, score_table
+from .scores import forgetting, score_table
 from .stages import Evaluating, Explaining, Learning, Stage
 from .storage import load_tree, reporting_damage, save_tree
 from .tasks import MAX_TASKS, Split, Task
@@ -31,7 +31,7 @@ class Loop:
     "Learns one task after another, and records a `Step` for each."
 
     kind: ClassVar[str]  # its name in run.json
-    settings: Any = None  # a `Settings`
+    settings: Any = Settings()  # a `Settings`
     changeable: ClassVar[Sequence[str]] = ()  # those of them that may differ after an undo
     _back: Callable[[], None] | None = None  # to the state before the last step
     _stored_at: Path | None = None  # the folder that it was last read from
@@ -48,16 +48,14 @@ class Loop:
     def learn(self, task: Task) -> Self:
         "Learn `task`, and measure on every task so far."
         _check_task(task)
-        take_step(self, task.name, task.fingerprint(), lambda: self._learn(task))
+
+        def work() -> Split:
+            learned = self.learning.learn(task, len(self.steps))
+            self.explaining.follow(learned, len(self.steps))
+            return self.evaluating.test_set(learned)
+
+        take_step(self, task.name, task.fingerprint(), work)
         return self
-
-    def _learn(self, task: Task) -> Split:
-        task = self.learning.learn(task, len(self.steps))
-        self.explaining.follow(task, len(self.steps))
-        return self.evaluating.test_set(task)
-
-    def _measure(self) -> tuple[list[Score], Any]:
-        return self.evaluating.measure(self.steps)
 
     def undo(
         self,
@@ -82,7 +80,7 @@ class Loop:
     def describe(self) -> dict[str, Any]:
         "The settings, as JSON values. A run goes on only under the same ones."
         own = {key: value for stage in stages(self) for key, value in stage.describe().items()}
-        return own | (asdict(self.settings) if self.settings else {})
+        return own | asdict(self.settings)
 
     def state_dict(self) -> dict[str, Any]:
         "The state of all stages, as one tree."
@@ -93,12 +91,6 @@ class Loop:
         for stage in stages(self):
             stage.load_state_dict(state)
 
-    def _write_state(self, folder: Path) -> None:
-        save_tree(self.state_dict(), folder / "state")
-
-    def _read_state(self, folder: Path) -> None:
-        self.load_state_dict(load_tree(folder / "state"))
-
     def restore(
         self,
         run: Run,
@@ -107,7 +99,7 @@ class Loop:
         "Take over a stored run. Without `weights`, the model that learns stays as it was given."
         with reporting_damage(run.state):
             self.steps, self._back, self._stored_at = run.steps(), None, run.path.resolve()
-            self._read_state(run.state)
+            self.load_state_dict(load_tree(run.state / "state"))
             for stage in stages(self):
                 stage.read_models(run.state, weights)
         return self
@@ -137,9 +129,8 @@ class Loop:
 
 # %% ../../nbs/core/12_driver.ipynb #914fe73f
 def stages(loop: Loop) -> list[Stage]:
-    "The loop's stages, in order. A subclass that does a stage's work itself needs none for it."
-    roles = ("learning", "explaining", "evaluating")
-    return [vars(loop)[role] for role in roles if role in vars(loop)]
+    "The loop's stages, in order."
+    return [loop.learning, loop.explaining, loop.evaluating]
 
 
 def _check_task(task: Task) -> None:
@@ -200,9 +191,9 @@ def take_step(
     check_count("tasks", len(loop.steps) + 1, most=MAX_TASKS)
     with _all_or_nothing(loop, trains), seeded(loop.seed, "step", len(loop.steps)):
         loop.steps.append(step := Step(name, fingerprint, work()))
-        scores, step.probes = loop._measure()
+        scores, step.probes = loop.evaluating.measure(loop.steps)
         step.scores = scores + forgetting([s.scores for s in loop.steps], scores)
-        step.audit = loop.evaluating.audit(loop.steps) if "evaluating" in vars(loop) else None
+        step.audit = loop.evaluating.audit(loop.steps)
 
 # %% ../../nbs/core/12_driver.ipynb #25f66cb2
 def _undo(loop: Loop, settings: dict[str, Any]) -> None:
@@ -234,13 +225,9 @@ def _adopt(loop: Loop, settings: Any) -> None:
         stage.adopt(settings)
 
 # %% ../../nbs/core/12_driver.ipynb #b5fd25f0
-def _former(loop: Loop) -> dict[str, Any]:
-    return dict(loop.settings.former()) if hasattr(loop.settings, "former") else {}
-
-
 def _commit(loop: Loop, writer: Writer, source: dict[str, Any], keep_all: bool) -> None:
     def write_state(folder: Path) -> None:
-        loop._write_state(folder)
+        save_tree(loop.state_dict(), folder / "state")
         for stage in stages(loop):
             stage.write_models(folder)
 
@@ -253,7 +240,7 @@ def _commit(loop: Loop, writer: Writer, source: dict[str, Any], keep_all: bool) 
         finally:
             go_on()
 
-    former, settings = _former(loop), {**loop.describe(), "seed": loop.seed}
+    former, settings = loop.settings.former(), {**loop.describe(), "seed": loop.seed}
     recorded = {key: value for key, value in settings.items() if former.get(key, ...) != value}
     info = {"kind": loop.kind, "settings": recorded, "source": source, "device": str(loop.device)}
     writer.commit(info, write_state, loop.steps, keep_all, loop._back and write_previous)
@@ -289,7 +276,7 @@ def _adopt_former(loop: Loop, run: Run) -> None:
     settings = loop.settings
     then = {
         name: value
-        for name, value in _former(loop).items()
+        for name, value in settings.former().items()
         if name not in run.settings and getattr(settings, name) == getattr(type(settings), name)
     }
     if then:
@@ -309,7 +296,7 @@ def _check_same_run(loop: Loop, run: Run | None, most_steps: int = MAX_TASKS) ->
     settings = {**loop.describe(), "seed": loop.seed}
     if loop._undone or run.info.get("undone"):
         settings = {name: value for name, value in settings.items() if name not in loop.changeable}
-    if changed := differences(_former(loop) | run.settings, settings):
+    if changed := differences(loop.settings.former() | run.settings, settings):
         raise InputError(
             f"{run.path} holds a run with other settings: {changed}. "
             "Repeat its settings, or choose a new folder."

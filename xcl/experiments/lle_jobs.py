@@ -23,7 +23,7 @@ from ..core.driver import Loop
 from ..core.errors import notice
 from ..core.runs import Step
 from ..core.scores import Score
-from ..core.stages import Stage
+from ..core.stages import Evaluating, Explaining, Learning, Stage
 from ..core.storage import load_tree, save_tree
 from ..core.tasks import Split, Stream, Task, digest, rng_for
 from .jobs import Job
@@ -253,23 +253,31 @@ class Follower(LLE):
         self.learning.leader = folder
 
 # %% ../../nbs/experiments/05_lle_jobs.ipynb #8ba2bc0b
-class Reference(Loop):
-    "Scores an explainer that needs no training, at the step `at` or at all of them."
+class _Idle(Learning, Explaining):
+    "The leader has done the learning, and a reference needs no teaching."
 
-    kind = "reference"
+    def learn(self, task: Task, step: int) -> Task:
+        return task
 
-    def __init__(self, make: Make, at: int | None, seed: "Seed") -> None:
-        super().__init__(seed.seed, seed.device)
-        self.make, self.at, self.scored = make, at, seed.scale.scored
-        self.leader = seed.folder / LEADER
+    def follow(self, task: Task, step: int) -> None:
+        pass
 
-    def _learn(self, task: Task) -> Split:
-        return Split([], [])
 
-    def _measure(self) -> tuple[list[Score], Any]:
-        if self.at not in (None, len(self.steps)):
+@dataclass
+class _ScoringReference(Evaluating):
+    make: Make
+    at: int | None
+    scored: int
+    leader: Path
+    device: Device
+
+    def test_set(self, task: Task) -> Split:
+        return Split([], [])  # the leader's run has it
+
+    def measure(self, steps: Sequence[Step]) -> tuple[list[Score], Any]:
+        if self.at not in (None, len(steps)):
             return [], None
-        lle = load(self.leader, self.device, step=len(self.steps))
+        lle = load(self.leader, self.device, step=len(steps))
         method = {"reference": self.make(lle.classifier)}
         texts = texts_to_score(lle.steps, self.scored)
         scores, explained = measure(lle.classifier, method, texts, "mask")
@@ -278,11 +286,17 @@ class Reference(Loop):
     def describe(self) -> dict[str, Any]:
         return {"at": self.at, "scored": self.scored}
 
-    def state_dict(self) -> dict[str, Any]:
-        return {}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        "There is nothing to carry from step to step."
+class Reference(Loop):
+    "Scores an explainer that needs no training, at the step `at` or at all of them."
+
+    kind = "reference"
+
+    def __init__(self, make: Make, at: int | None, seed: "Seed") -> None:
+        super().__init__(seed.seed, seed.device)
+        self.learning = self.explaining = _Idle()
+        leader = seed.folder / LEADER
+        self.evaluating = _ScoringReference(make, at, seed.scale.scored, leader, self.device)
 
 # %% ../../nbs/experiments/05_lle_jobs.ipynb #4dd20757
 @dataclass
