@@ -117,7 +117,6 @@ class Head(Network):
     "The default student. `size` is the width of a part's hidden states."
 
     scale: Tensor  # the typical score, so that teachers in any unit are learned alike
-    shares_dropout = False  # one mask for all of a batch's inputs, which is quicker to draw
 
     def __init__(self, size: int, width: int = 128, layers: int = 1) -> None:
         super().__init__(width, layers)
@@ -136,20 +135,17 @@ class Head(Network):
         sure, size = batch.output.confidence(batch.logits), batch.real.sum(1).log()
         context = torch.stack([sure, size], dim=1)  # inputs × 2
         states = batch.inputs.float()
-        if self.training:
-            masked = states[0] if self.shares_dropout else states
-            states = states * functional.dropout(torch.ones_like(masked), 0.1)
+        if self.training:  # the inputs share one mask, as drawing it is slow on a CPU
+            states = states * functional.dropout(torch.ones_like(states[0]), 0.1)
         parts = self.encode(self.read(states) + self.context(context)[:, None], batch.real)
         slopes = batch.output.slopes(batch.logits, batch.classes)  # inputs × k × all classes
         return self.scale * parts @ (slopes @ self.class_vectors).mT
 
     def adapt(self, lessons: Sequence[Lesson]) -> None:
-        "Suit the scale and the dropout to `lessons`."
+        "Set the scale to that of `lessons`."
         effect = sum((lesson.target[:, 0] ** 2).sum() for lesson in lessons)
         parts = sum(len(s.target) if s.design is None else (s.design**2).sum() for s in lessons)
         self.scale.fill_(max(float(np.sqrt(effect / max(parts, 1e-9))), 1e-9))
-        # Only for the lessons of gradients: other teachers' seeded runs must go on as stored.
-        self.shares_dropout = all(lesson.relative for lesson in lessons)
 
     def loss(self, batch: Batch, lessons: Sequence[Lesson]) -> Tensor:
         "The mean of ‖Aφ − b‖², for each part and class, in units of the typical score."
