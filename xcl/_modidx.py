@@ -2860,8 +2860,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                     'xcl.vision.sources.list_dataset': ('vision/sources.html#list_dataset', 'xcl/vision/sources.py'),
                                     'xcl.vision.sources.list_folder': ('vision/sources.html#list_folder', 'xcl/vision/sources.py'),
                                     'xcl.vision.sources.listed': ('vision/sources.html#listed', 'xcl/vision/sources.py'),
-                                    'xcl.vision.sources.read_dataset': ('vision/sources.html#read_dataset', 'xcl/vision/sources.py'),
-                                    'xcl.vision.sources.read_folder': ('vision/sources.html#read_folder', 'xcl/vision/sources.py'),
                                     'xcl.vision.sources.read_idx': ('vision/sources.html#read_idx', 'xcl/vision/sources.py'),
                                     'xcl.vision.sources.read_idx_folder': ('vision/sources.html#read_idx_folder', 'xcl/vision/sources.py'),
                                     'xcl.vision.sources.read_named': ('vision/sources.html#read_named', 'xcl/vision/sources.py'),

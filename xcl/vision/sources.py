@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['NamedSplits', 'SPLIT_FOLDERS', 'SMALL', 'NEEDS_PLUGIN', 'GARMENTS', 'CLASSES', 'NOTMNIST_URL', 'NOTMNIST_MD5',
            'Labelled', 'as_labels', 'labelled', 'read_idx', 'read_idx_folder', 'listed', 'settled', 'decoded',
-           'read_pictures', 'visible', 'image_files', 'split_folders', 'list_folder', 'read_folder', 'list_dataset',
-           'read_dataset', 'read_named']
+           'read_pictures', 'visible', 'image_files', 'split_folders', 'list_folder', 'list_dataset', 'read_named']
 
 # %% ../../nbs/vision/03_sources.ipynb #deaf281b
 import gzip
@@ -224,11 +223,6 @@ def list_folder(folder: Path, size: Size = None) -> NamedSplits:
         notice(f"Skipped {loose} image(s) that lie in no class's sub-folder.")
     return {part: listed(pairs) for part, pairs in parts.items() if pairs}
 
-
-def read_folder(folder: Path, size: Size = None) -> NamedSplits:
-    "`list_folder`, with the pictures read."
-    return decoded(list_folder(folder, size), size)
-
 # %% ../../nbs/vision/03_sources.ipynb #f16703df
 def _folder_names(dataset: Any) -> dict[int, str]:
     "The sub-folder behind each label, if `dataset` is an `ImageFolder` that keeps its own labels."
@@ -304,11 +298,6 @@ def list_dataset(dataset: Any, size: Size = None) -> Labelled:
     if pairs and all(isinstance(image, Image.Image | str | Path) for image, _ in pairs):
         return listed(pairs)
     return labelled([image for image, _ in pairs], [label for _, label in pairs], size)
-
-
-def read_dataset(dataset: Any, size: Size = None) -> Labelled:
-    "`list_dataset`, with the pictures read."
-    return decoded({"train": list_dataset(dataset, size)}, size)["train"]
 
 # %% ../../nbs/vision/03_sources.ipynb #25ff1a80
 GARMENTS = ["T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"]
