@@ -86,7 +86,7 @@ def test_the_commands_learn_explain_and_take_a_new_class(family, folder, tmp_pat
     tested = sum(len(step.test) for step in icl.steps)
     assert f"black: mean accuracy 100.0% on {tested} held out" in capsys.readouterr().err
     assert [step.name for step in icl.steps] == ["blue / green", "red / yellow", "black"]
-    assert (icl.attention, icl.catalogue.scenario) == (None, "class")
+    assert (icl.learning.attention, icl.learning.catalogue.scenario) == (None, "class")
     assert icl.evaluate().query("metric == 'accuracy'").value.min() == 1
     capsys.readouterr()
     assert command("explain", run, folder / "blue/3.jpg", "--json") == 0
@@ -167,7 +167,7 @@ def test_a_photo_that_is_cut_short_is_skipped(folder):
         ICL(Replay(cnn(2), steps=1), saliency="none"),
     ):
         with pytest.warns(Notice, match="unreadable image.*0.jpg"):
-            assert icl.learn(task).tasks[0].size < len(task.train)
+            assert icl.learn(task).learning.tasks[0].size < len(task.train)
 
 
 @pytest.mark.parametrize("attention", [None, "circles"])

@@ -139,7 +139,7 @@ def test_an_unknown_task_never_picks_the_mask():
 def test_test_images_do_not_steer_the_mask():
     task, masks = three_tasks()[0], []
     for _ in range(2):
-        masks.append(ICL(LEARNERS["finetune"](), **FEW).learn(task).tasks[0].evidence)
+        masks.append(ICL(LEARNERS["finetune"](), **FEW).learn(task).learning.tasks[0].evidence)
         task.test.inputs = 1 - task.test.inputs
     np.testing.assert_array_equal(*masks)
 
@@ -229,4 +229,4 @@ def test_several_labels_an_image_are_refused():
     icl = ICL()
     with pytest.raises(xcl.InputError, match=r"^Task 'tags' has several labels an image.*class\.$"):
         icl.learn(xcl.Task("tags", split, split, split))
-    assert (icl.steps, icl.catalogue.heads) == ([], [])
+    assert (icl.steps, icl.learning.catalogue.heads) == ([], [])

@@ -67,8 +67,7 @@ def setting(
 ) -> Any:
     "A field of `Settings`."
     notes = {"about": about, "choices": choices, "least": least, "formerly": formerly}
-    # By keyword only, so that it moves no older field of a subclass.
-    return field(default=default, metadata=notes, kw_only=formerly is not ...)
+    return field(default=default, metadata=notes)
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ __all__ = ['find_task', 'icl_arguments', 'prepared', 'resumed', 'ICL']
 
 # %% ../../nbs/vision/34_icl.ipynb #f99f933c
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar, cast
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ from .frozen import Frozen
 from .icl_evaluating import ImageEvaluating, method_name
 from .icl_explaining import SALIENCIES, TaskExplaining
 from .icl_features import FeatureEvaluating, FeatureLearning
-from .icl_learning import Learned, MaskedLearning, describe_learner, described_learner
+from .icl_learning import MaskedLearning, describe_learner, described_learner
 from .icl_settings import ICLSettings
 from .learners import GradientLearner, Learner
 from .mask import ATTENTIONS
@@ -131,25 +131,6 @@ def resumed(stream: Any, out: str | Path) -> Any:
         names, options = [step["name"] for step in run.info["steps"]], run.info["source"]
     return stream.after(names, options)
 
-# %% ../../nbs/vision/34_icl.ipynb #4158505d
-_Value = TypeVar("_Value")
-
-
-@dataclass
-class _OwnedBy(Generic[_Value]):
-    "An attribute of a loop that is its stage's attribute of that name."
-
-    stage: str
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, loop: Loop | None, owner: type) -> _Value:
-        return cast(_Value, self if loop is None else getattr(getattr(loop, self.stage), self.name))
-
-    def __set__(self, loop: Loop, value: _Value) -> None:
-        setattr(getattr(loop, self.stage), self.name, value)
-
 # %% ../../nbs/vision/34_icl.ipynb #e331c8f4
 class ICL(Loop):
     "Any learner, with attention from its own explanations."
@@ -158,11 +139,6 @@ class ICL(Loop):
     learning: MaskedLearning
     explaining: TaskExplaining
     evaluating: ImageEvaluating
-    learner = _OwnedBy[Learner]("learning")
-    attention = _OwnedBy[str | None]("learning")
-    catalogue = _OwnedBy[Catalogue]("learning")
-    tasks = _OwnedBy[list[Learned]]("learning")
-    saliency = _OwnedBy[SaliencyFactory | str | None]("explaining")
 
     def __init__(
         self,
@@ -199,8 +175,8 @@ class ICL(Loop):
     ) -> Self:
         "Learn `task`, and measure on every task so far."
         super().learn(prepared(self.learning, task))
-        gated = self.attention and self.settings.masking == "gate"
-        if gated and self.catalogue.scenario != "task" and len(self.steps) == 2:
+        gated = self.learning.attention and self.settings.masking == "gate"
+        if gated and self.learning.catalogue.scenario != "task" and len(self.steps) == 2:
             notice("With no task given, the gate can halve accuracy; try masking='residual'.")
         return self
 
@@ -230,12 +206,18 @@ class ICL(Loop):
             stage.adopt(settings)
 
     @property
+    def learner(self) -> Learner:
+        "The learner, as it is now."
+        return self.learning.learner
+
+    @property
     def method(self) -> str:
         "The name in the results, such as 'icl-vcl', 'vcl' or 'vcl+circles'."
         return method_name(self.learning)
 
     def _number(self, task: int | str | None) -> int:
-        return find_task([step.name for step in self.steps], task, self.catalogue.scenario)
+        names = [step.name for step in self.steps]
+        return find_task(names, task, self.learning.catalogue.scenario)
 
     def classes_of(
         self,
@@ -283,7 +265,7 @@ class ICL(Loop):
         made = ImageClassifier(
             Masked(view, framing), view.classes, output="logits", device=self.device
         )
-        made.framed(self.tasks[number].reference)
+        made.framed(self.learning.tasks[number].reference)
         return made
 
     @classmethod
