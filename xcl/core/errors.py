@@ -67,7 +67,7 @@ def setting(
 ) -> Any:
     "A field of `Settings`."
     notes = {"about": about, "choices": choices, "least": least, "formerly": formerly}
-    # By keyword only, so that it moves no older field of a subclass.
+    # By keyword only, so that the positions in the reference hold as settings are added.
     return field(default=default, metadata=notes, kw_only=formerly is not ...)
 
 
