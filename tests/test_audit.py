@@ -115,6 +115,9 @@ def test_classes_may_come_and_go():
     old = fitted(texts, labels)
     new = fitted(texts, [label.replace("query", "question") for label in labels])
     result = xcl.audit(old, new, *rows(300, 1))
+    assert result.headline == "Failed. The new model lacks the class “query”."
+    assert xcl.audit(old, new, *rows(300, 1), aliases={"query": "question"}).passed
+    result = xcl.audit(old, new, *rows(300, 1), retired=["query"])
     assert result.passed and "Retired, and not judged: 'query'" in " ".join(result.notes)
 
 

@@ -67,7 +67,11 @@ def test_users_text_stays_text_in_every_file(audited, repaired):
     for file in [*audited.glob("*.csv"), repaired / "changes.csv"]:
         cells = pd.read_csv(file, dtype=str).stack().dropna()
         assert len(cells) and not cells.str.match("[=@]").any()
-    assert pd.read_csv(audited / "regressions.csv").input.str.startswith(f"'{TRAP}").all()
+    assert (
+        pd.read_csv(audited / "regressions.csv")
+        .input.str.startswith("'" + TRAP.replace("\x1b", r"\x1b"))
+        .all()
+    )
 
 
 def test_users_text_stays_text_in_the_terminal(files, tmp_path, capsys):
@@ -81,8 +85,9 @@ def test_a_repair_with_nothing_to_mend_says_how_the_audit_stands(files, tmp_path
     rows(200, 1).to_csv(tmp_path / "clean.csv", index=False)
     assert main([*audit_command(files, tmp_path / "audit"), f"--train={tmp_path}/clean.csv"]) == 1
     capsys.readouterr()
-    assert main(["repair", str(tmp_path / "audit"), f"--out={tmp_path / 'fixed'}"]) == 0
+    assert main(["repair", str(tmp_path / "audit"), f"--out={tmp_path / 'fixed'}"]) == 1
     said = capsys.readouterr().out
+    assert "The repaired model" not in said
     assert "nothing to mend" in said and "The audit again: Failed" in said
 
 
@@ -116,7 +121,7 @@ def test_a_full_disk_leaves_no_stale_report_and_no_half_model(
         assert main(audit_command(files, out)) == 2
         assert main(["repair", str(audited), f"--out={tmp_path / 'fixed'}"]) == 2
     assert capsys.readouterr().err.count("No space") == 2
-    assert list(tmp_path.iterdir()) == [out] and not (out / "report.html").exists()
+    assert list(tmp_path.iterdir()) == [out] and list(out.iterdir()) == [out / "previous-audit"]
     assert main(audit_command(files, out)) == 1
 
 
@@ -144,3 +149,10 @@ def test_a_device_finds_and_repairs_the_same(files, audited, device):
     assert new.device.type == device.type and "phone" in set(result.findings.subject)
     fixed = xcl.repair(new, result)
     assert np.mean(fixed.predict(watched.text) == watched.label) > 0.97
+
+
+def test_what_a_killed_repair_left_is_deleted(audited, tmp_path):
+    (tmp_path / ".fixed.partial/model").mkdir(parents=True)
+    (tmp_path / ".fixed.partial/model/changes.csv").write_text("raw rows")
+    assert main(["repair", str(audited), f"--out={tmp_path / 'fixed'}"]) == 0
+    assert list(tmp_path.iterdir()) == [tmp_path / "fixed"]

@@ -8,6 +8,7 @@ import pytest
 from stored_kinds import KINDS, RUNS, answer, task
 
 import xcl
+from xcl.change import Verdict
 from xcl.cli import main
 from xcl.core.runs import Run
 from xcl.text import Classifier
@@ -52,7 +53,11 @@ def test_a_run_of_each_kind_answers_as_it_did_and_goes_on(kind, tmp_path):
 
 def test_a_stored_audit_is_repaired_as_it_was(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(KINDS / "audited", tmp_path / "audited"))
-    assert main(["repair", "audit", "--out=again"]) == 0
+    stored = Verdict.from_dict(json.loads(Path("audit/audit.json").read_text()))
+    assert stored.classes.iloc[0, :4].tolist() == ["positive", 48, 1, 0]
+    assert stored.findings.subject.tolist() == ["positive", "negative"]
+    # Its evaluated texts are its training texts with a full stop, so they cannot earn a pass.
+    assert main(["repair", "audit", "--out=again"]) == 3
     expected = json.loads((KINDS / "audited.json").read_text())
     for folder in "fixed", "again":
         found = Classifier.wrap(folder).predict_proba(["the wine bad today"])[0]

@@ -160,8 +160,9 @@ def test_the_commands_audit_and_repair_runs_on_folders(tmp_path, capsys):
     said = capsys.readouterr()
     assert "empty holds no pictures" in said.err
     assert found[0]["evidence"][-1] in said.out
-    assert command("repair", tmp_path / "audit", "--out", tmp_path / "fixed") == 0
-    assert "The repair helped" in capsys.readouterr().out
+    assert command("repair", tmp_path / "audit", "--out", tmp_path / "fixed") == 1
+    said = capsys.readouterr().out  # a random backbone cannot unlearn the border altogether
+    assert "The repair helped" in said and "has not passed its audit" in said
     assert xcl.load(tmp_path / "fixed").classes_of() == ["a", "b"]
     shutil.copy(watched / "a/0.png", folder / "b/1.png")
     assert command("repair", tmp_path / "audit", "--out", tmp_path / "again") == 2

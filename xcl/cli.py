@@ -330,7 +330,12 @@ def make_parser(with_settings: bool = False) -> Parser:
     )
     add = trials.add_argument
     add("--out", type=Path, metavar="DIR", help="xcl-trials by default; repeat it to resume")
-    add("--only", action="append", metavar="ARENA", help="topics, sentences, intents or fine-tuned")
+    add(
+        "--only",
+        action="append",
+        metavar="ARENA",
+        help="topics, reviews, frozen, intents or fine-tuned",
+    )
     add("--seeds", type=int, metavar="N", help="of each arena")
 
     bench = command(commands, "bench", "bench", "measure quality and speed beside other libraries")

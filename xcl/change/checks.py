@@ -37,6 +37,7 @@ class Check:
     large: Any = np.nan  # the fall that a pass must rule out
     slices: Marks = None  # as for `measure`
     subjects: Any = ("all inputs",)  # a name for each slice
+    excused: Any = False  # the slices whose fall something else pays for
 
     def __post_init__(self) -> None:
         self.table = measure(self.metric, self.answers, self.rows, self.slices)
@@ -54,11 +55,17 @@ class Check:
         "Whether it has rows, and could fail."
         return bool(self.table.fall.notna().any() and not np.isnan(self.tolerance).all())
 
+    @property
+    def fell(self) -> Masks:
+        return np.asarray(self.table.fall >= self.tolerance - 1e-9)
+
     def failing(self, alpha: float) -> Masks:
         changed = self.table["size"] * (changed_share(self.table) if self.metric.is_share else 1)
         best = ndtr(-np.sqrt(changed.fillna(0)))  # had every change been a loss
-        clear = self.p_above(self.tolerance / 2) <= cutoff(best, alpha)
-        return np.asarray(clear & (self.table.fall >= self.tolerance - 1e-9))
+        # Any retraining flips answers, so those must clearly exceed their whole tolerance.
+        margin = self.tolerance if self.metric is metrics.AGREEMENT else self.tolerance / 2
+        clear = self.p_above(margin) <= cutoff(best, alpha)
+        return np.asarray(clear & self.fell & ~np.asarray(self.excused))
 
     def unsettled(self, alpha: float) -> Masks:
         "The slices that keep the audit from a pass."
@@ -67,7 +74,7 @@ class Check:
             return np.zeros(len(table), bool)
         if self.kind == "all":
             return np.asarray((1 - self.p_above(self.large) > alpha) | (table["size"] < FEWEST))
-        suspicious = (self.p_above(0) <= alpha / 5) & (table.fall >= self.tolerance)
+        suspicious = (self.p_above(0) <= alpha / 5) & self.fell & ~np.asarray(self.excused)
         if self.metric.is_share:
             suspicious |= (table.after == 0) & (table.before * table["size"] > 2.99)
         return np.asarray(suspicious & (1 - self.p_above(self.large) > alpha / 10))
@@ -117,8 +124,9 @@ def _of_classes(
         yield Check("all", metrics.COVERAGE, *on, limits.large, 2 * limits.large)
     else:
         yield Check("all", metrics.ACCURACY, *on, limits.min_drop, limits.large)
-    for metric in metrics.RECALL, metrics.PRECISION:
-        yield Check("class", metric, *on, *limits.for_slices, subjects=answers.classes)
+    traded = (measure(metrics.F1, *on).fall < 0).to_numpy()
+    for metric, excused in (metrics.RECALL, False), (metrics.PRECISION, traded):
+        yield Check("class", metric, *on, *limits.for_slices, None, answers.classes, excused)
     yield Check("group", metrics.ACCURACY, *on, *limits.for_slices, **by_group)
     if all(s.found.confidence is not None and s.has.sum() == len(s.columns) for s in sides):
         gap = limits.max_miscalibration
@@ -165,7 +173,8 @@ def _spread(answers: Answers) -> float:
 def word_check(answers: Answers, slices: Marks, limits: Thresholds) -> Check:
     "Of the inputs that hold each of some words."
     least = limits.min_slice_drop + (0 if answers.labelled else limits.max_flips)
-    return Check("word", metrics.ACCURACY, answers, answers.tested, least, slices=slices)
+    metric = metrics.ACCURACY if answers.labelled else metrics.AGREEMENT
+    return Check("word", metric, answers, answers.tested, least, slices=slices)
 
 # %% ../../nbs/change/09_checks.ipynb #a2a54934
 def group_slices(groups: Any, count: int) -> dict[Any, Rows]:

@@ -70,9 +70,9 @@ def judge(
     checks = [checks_of(answers, rows, groups or {}, limits) for rows in views]
     alpha = limits.alpha / max(1, sum(c.testable for own in checks for c in own) + bool(causes))
 
-    rows, (fallen, trades) = views[0], _failures(checks[0], alpha)
+    rows, fallen = views[0], _failures(checks[0], alpha)
     if seen.any() and not fallen:
-        fallen, _ = _failures(checks[1], alpha)
+        fallen = _failures([check for check in checks[1] if check.kind != "calibration"], alpha)
         rows = answers.kept if fallen or not rows.any() else rows
     fallen = _with_changed_classes(fallen, answers, rows, limits)
     if train:
@@ -88,7 +88,7 @@ def judge(
 
     unsettled = _unsettled(checks, limits.alpha)
     figures = _figures(answers, rows) | {"needed": _needed(checks[0], unsettled, limits.alpha)}
-    notes = [*wording.figures_in_words(answers, figures), *trades]
+    notes = [*wording.figures_in_words(answers, figures), *wording.trades(checks[0], limits.alpha)]
     notes += wording.coverage_notes(answers, seen, checks[0])
     rest = _class_table(answers, rows, found), figures, notes
     if found:
@@ -101,20 +101,15 @@ def judge(
     return Verdict(True, _passed(answers, limits), [], *rest)
 
 # %% ../../nbs/change/13_judge.ipynb #cec18c1d
-def _failures(checks: list[Check], alpha: float) -> tuple[list[Finding], list[str]]:
-    "The findings, and the trades in words."
-    found, trades = list[Finding](), []
+def _failures(checks: list[Check], alpha: float) -> list[Finding]:
+    found: list[Finding] = []
     for check in (check for check in checks if check.testable):
-        failing = np.flatnonzero(check.failing(alpha)).tolist()
-        if check.metric is metrics.PRECISION and failing:
-            f1 = measure(metrics.F1, check.answers, check.rows)
-            trades += [wording.trade_in_words(check, at, f1) for at in failing if f1.fall[at] < 0]
+        own = [_finding(check, at) for at in np.flatnonzero(check.failing(alpha)).tolist()]
+        if check.metric is metrics.PRECISION:
             lost = np.concatenate([[], *(one.lost for one in found if one.kind == "class")])
-            own = [_finding(check, at) for at in failing if f1.fall[at] >= 0]
-            found += [one for one in own if 2 * np.isin(one.lost, lost).sum() <= one.harmed]
-        else:
-            found += [_finding(check, at) for at in failing]
-    return found, trades[:5]
+            own = [one for one in own if 2 * np.isin(one.lost, lost).sum() <= one.harmed]
+        found += own
+    return found
 
 
 def _finding(check: Check, at: int) -> Finding:

@@ -70,7 +70,7 @@ class Insertion:
     def __init__(
         self, cause: Any, label: int, answers: Answers, causes: Causes, foreign: bool = False
     ) -> None:
-        self.foreign = foreign  # it floods the class's training rows, and its real inputs lack it
+        self.foreign = foreign  # it floods the class's training rows, and real inputs lack it
         self.cause, self.label, self.answers, self.causes = cause, label, answers, causes
         taken = column(answers.truth + answers.old.says + answers.new.says, label)
         self.hosts = some(np.flatnonzero(answers.judged & ~taken), len(taken))

@@ -20,9 +20,9 @@ from ..core.draw import AGAINST, FOR, for_plot
 from ..core.errors import check_choice
 from ..core.scores import accuracy_matrix, over_tasks
 
-if TYPE_CHECKING:  # it brings torch, which an audit's page does without
+if TYPE_CHECKING:  # these bring torch, which an audit's page does without
     from xcl.explain.drift import Drift
-from ..text.explanation import Explanation
+    from xcl.text.explanation import Explanation
 
 # %% ../../nbs/show/01_plots.ipynb #fd982882
 _COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7b3294"]
@@ -121,7 +121,7 @@ def _bars(ax: Axes, words: list[str], values: np.ndarray) -> None:
 
 
 def plot_explanation(
-    explanation: Explanation,  # of one text
+    explanation: "Explanation",  # of one text
     count: int = 10,  # of words
     ax: Axes | None = None,
 ) -> Axes:

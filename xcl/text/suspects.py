@@ -30,7 +30,9 @@ class Suspect(NamedTuple):
     phrase: str
     label: int | None = None  # the column of the class whose training rows hold it
     fell: bool = False  # the watched texts that hold it are clearly worse off
-    foreign: bool = False  # the class's watched texts hold it under a tenth as often as its rows
+    foreign: bool = (
+        False  # it floods the class's training rows, and the watched texts all but lack it
+    )
 
 
 def held_by(texts: list[Any], terms_of: Callable[[Any], list[str]], least: int) -> tuple[Any, Any]:
@@ -105,8 +107,9 @@ def in_training(answers: Answers, train: Training, most: int) -> list[Suspect]:
         return []
     term, label, hits, size = term[kept], label[kept], hits[kept], size[kept]
 
-    seen, among = _in_watched(answers, terms[term], label)
-    surprise, foreign = z_of(hits, size, seen, among), 10 * (seen + 1) * size < hits * among
+    seen, among, anywhere = _in_watched(answers, terms[term], label)
+    surprise = z_of(hits, size, seen, among)
+    foreign = (hits >= size / 10) & (10 * (anywhere + 1) * size < hits * among)
     suspects: list[Suspect] = []
     for at in np.argsort(-surprise, kind="stable")[: 20 * most]:
         if surprise[at] < 1.65 or len(suspects) == most:
@@ -119,14 +122,18 @@ def in_training(answers: Answers, train: Training, most: int) -> list[Suspect]:
     return suspects
 
 # %% ../../nbs/text/27_suspects.ipynb #317fa847
-def _in_watched(answers: Answers, terms: Any, labels: Any) -> tuple[Floats, Floats]:
-    "For each term: how many watched texts of its class hold it, and how many there are."
+def _in_watched(answers: Answers, terms: Any, labels: Any) -> tuple[Floats, ...]:
+    "For each term: the watched texts of its class that hold it, all of them, and any that hold it."
     rows = some(np.flatnonzero(answers.judged), 20_000)
     distinct, position = np.unique(terms, return_inverse=True)
     counter = CountVectorizer(analyzer=terms_of, binary=True, vocabulary=distinct)
     held, truth = counter.transform([answers.inputs[row] for row in rows]), answers.truth[rows]
     hits = (held.T @ sparse.csr_matrix(truth, dtype=np.int32)).tocsr()[position, labels]
-    return np.ravel(hits).astype(float), truth.sum(0)[labels].astype(float)
+    return (
+        np.ravel(hits).astype(float),
+        truth.sum(0)[labels].astype(float),
+        np.ravel(held.sum(0))[position],
+    )
 
 # %% ../../nbs/text/27_suspects.ipynb #7bc2b7ee
 def missing(answers: Answers, train: Training, limits: Thresholds, most: int = 3) -> list[Suspect]:

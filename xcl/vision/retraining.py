@@ -14,8 +14,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..change.mend import Mended
 from ..change.training import Training
-from ..core.device import in_mode
+from ..core.device import in_mode, seeded
 from ..core.draw import progress
 from ..core.errors import InputError, check_count, listing, notice
 from ..core.training import warm_then_fall
@@ -114,7 +115,7 @@ def repaired(
     box: Audited, train: Training, mended: Mended, seed: int = 0, **options: Any
 ) -> Audited:
     "A copy of the model that has learned the mended pictures."
-    examples = _examples(train, *mended, box)
+    examples = _examples(train, mended.inputs, mended.labels, box)
     model = _twin(box.given) if isinstance(box.given, ICL) else deepcopy(box.classifier)
     with seeded(seed, "repair"):
         if mended.changes.empty:
