@@ -261,7 +261,7 @@ def test_a_data_sets_column_names_its_labels(old, texts, labels):
 def test_labels_out_of_order_earn_no_pass(old, reviews, texts, labels):
     new = fitted(reviews[1][0], np.roll(reviews[1][1], 1))
     assert not xcl.audit(old, new, texts, np.roll(labels, 1)).passed
-    with pytest.raises(InputError, match="same index"):
+    with pytest.raises(InputError, match="one index"):
         xcl.audit(pd.Series(labels)[::-1], pd.Series(labels), None, pd.Series(labels))
 
 
@@ -397,7 +397,7 @@ def test_a_regression_that_multiplies_high_prices():
         metrics.mean_absolute_error(prices, wrong)
     )
     assert xcl.audit(old, new, numbers(500)).passed is False
-    noisy = prices + np.random.default_rng(1).normal(size=(2, 500))
+    noisy = prices + np.random.default_rng(1).normal(size=500) * [[1], [1.03]]
     assert xcl.audit(*noisy, None, prices).passed is True
 
 
@@ -518,3 +518,102 @@ assert main("audit --file log.csv --old-column v1 --new-column v2 --out a".split
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+# Scores that could be misread
+
+
+@pytest.fixture
+def scored():
+    """Labels of 0 and 1, the logits of a good model, and those of a coin."""
+    rng, truth = np.random.default_rng(0), np.arange(1025) % 2
+    return truth, 4 * truth - 2 + rng.normal(size=1025), rng.normal(size=1025)
+
+
+def test_a_score_on_another_scale_needs_its_threshold(scored):
+    truth, good, coin = scored
+    with pytest.raises(InputError, match="threshold="):
+        xcl.audit(12 + good, 12 + coin, None, truth)
+    result = xcl.audit(Decision(12 + good, 12), Decision(12 + coin, 12), None, truth)
+    assert result.passed is False and result.figures["after"] == np.mean((coin > 0) == truth)
+
+
+def test_a_log_may_go_from_probabilities_to_logits(scored):
+    truth, good, _ = scored
+    for old, new in (good, expit(good)), (expit(good), good):
+        assert xcl.audit(old, new, None, truth).figures["flips"] == 0
+    assert xcl.audit(expit(good), good + 2, None, truth).passed is False
+
+
+def test_the_shape_of_the_labels_does_not_change_the_decision(scored):
+    truth, good, coin = scored
+    old, new = (np.log(softmax(np.c_[0 * x, x / 9], axis=1)) for x in (good, coin))
+    for labels in truth, truth[:, None], pd.get_dummies(truth), np.eye(2)[truth]:
+        assert xcl.audit(old, new, None, labels).figures["after"] == np.mean((coin > 0) == truth)
+
+
+def test_a_batch_of_certainties_is_scores_too(scored):
+    truth, good, _ = scored
+    p = np.append(expit(good[:-1]), 1.0)
+    old, new = (
+        lambda texts, x=x: x[[int(t.split()[0]) if t[0].isdigit() else 0 for t in texts]]
+        for x in (p, 1 - p)
+    )
+    assert xcl.audit(old, new, numbers(1025), truth).figures["after"] == np.mean((p < 0.5) == truth)
+
+
+def test_a_shifted_regression_is_not_shifted_back():
+    rng = np.random.default_rng(0)
+    stars = rng.choice([1, 4, 5], 900, p=[0.02, 0.18, 0.8])
+    old = stars + rng.normal(size=900)
+    result = xcl.audit(old, old - 2, None, stars)
+    assert result.passed is False
+    assert result.figures["error_after"] == pytest.approx(
+        metrics.mean_absolute_error(stars, old - 2)
+    )
+
+
+def test_aliases_shift_the_answers_and_cannot_merge_all_labels():
+    truth = np.arange(400) % 4
+    shift = {n: n + 1 for n in range(4)}
+    assert xcl.audit(truth, truth % 3, None, truth + 1, aliases=shift).figures["after"] == 0.75
+    with pytest.raises(InputError, match="only one class"):
+        xcl.audit(truth % 2, 1 - truth % 2, None, truth % 2, aliases={1: 0})
+
+
+def test_without_labels_a_group_that_flips_holds_up_a_pass():
+    p = np.r_[np.full(100, 0.55), np.linspace(0.6, 0.99, 2450), np.linspace(0.01, 0.4, 2450)]
+    old, new = (pd.DataFrame({"a": x, "b": 1 - x}) for x in (p, np.r_[1 - p[:100], p[100:]]))
+    assert xcl.audit(old, new).passed
+    assert not xcl.audit(old, new, groups=["de"] * 100 + ["en"] * 4900).passed
+
+
+def test_a_rule_sees_scores_as_they_were_logged_and_a_missing_one_is_wrong():
+    truth = np.arange(1000) % 2
+    scores = pd.DataFrame(0.1 + 0.8 * np.eye(2)[truth])
+    old, new = (Decision(x, abstain_below=0.6) for x in (scores, scores / 2))
+    assert xcl.audit(old, new, None, truth).figures["coverage_after"] == 0
+    gaps = Decision(scores.mask(scores.index.to_series() < 60), threshold=0.5)
+    assert xcl.audit(scores, gaps, None, truth).figures["after"] == 0.94
+
+
+@pytest.mark.parametrize("names", [[250.01, 250.02, 401.9], ["m", "M", "k"]])
+def test_classes_that_look_alike_are_told_apart(names):
+    truth = np.arange(600) % 3
+    labels, new = np.take(names, truth), np.take(names, truth // 2 * 2)
+    assert xcl.audit(labels, new, None, labels).figures["after"] == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize(
+    ("answers", "cause"),
+    [
+        ([["a", "b"], ["b", "a"]], "give the first"),
+        ([{"label": "a"}, {"label": "b"}], "take out the label"),
+        ([0.2, "timeout"], "'timeout' stands among numbers"),
+        ([[0.2, 0.8], None], "differ in length"),
+        (np.zeros((2, 1, 2)), "3 dimensions"),
+    ],
+)
+def test_a_log_that_cannot_be_judged_is_refused(answers, cause):
+    with pytest.raises(InputError, match=cause):
+        xcl.audit(answers, answers, None, ["a", "b"])

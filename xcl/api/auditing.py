@@ -9,7 +9,8 @@ __all__ = ['Audit', 'audit', 'predictions_of', 'opened', 'kind_of', 'are_picture
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, lru_cache
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +104,9 @@ def audit(
 ) -> Audit:
     "Tell whether `new` is worse than `old`, where, and why."
     limits, title = Thresholds.of(thresholds), _title(old, new)
-    _check_aligned(old, new, labels)
+    _check_aligned(
+        old, new, labels, *(groups.values() if isinstance(groups, Mapping) else [groups])
+    )
     inputs, labels = (list(x) if isinstance(x, Iterator) else x for x in (inputs, labels))
     check, causes = kind_of(inputs)
     # Whatever can be refused is refused before a model is asked, which may cost money.
@@ -124,6 +127,8 @@ def predictions_of(
 ) -> Predictions:
     rule = version if isinstance(version, Decision) else None
     version, several = _bare(version), labels.multi_label if labels else None
+    if labels and several and (labels.says.sum(1) == labels.answered).all():
+        several = None  # one-hot labels fit either kind of scores
     if _is_log(version):
         return logged(version, "logged answers", several, rule)
     if inputs is None:
@@ -191,7 +196,7 @@ def _check_aligned(*columns: Any) -> None:
     for index in indexes[1:]:
         if not index.equals(indexes[0]) and set(index) == set(indexes[0]):
             raise InputError(
-                "The logs and the labels have the same index in different orders; align them "
+                "The logs, labels or groups have one index in different orders; align them "
                 "with reindex, or use reset_index(drop=True) if the rows are in step as they are."
             )
 
@@ -218,14 +223,17 @@ def _plain(value: Any) -> Any:
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     "With users' text kept as text."
 
-    def cell(value: Any) -> Any:
-        if value is None or isinstance(value, int | float | np.number | np.bool_):
-            return value
-        return for_spreadsheet(
-            named(value) if isinstance(value, str | list | tuple) else _plain(value)
-        )
+    safe = lru_cache(2**16)(for_spreadsheet)  # the classes repeat
 
-    table.map(cell).to_csv(path, index=False, float_format="%.6g")
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):
+            return safe(value)
+        if value is None or isinstance(value, Real | np.bool_):
+            return value
+        return safe(named(value) if isinstance(value, list | tuple) else _plain(value))
+
+    plain = table.select_dtypes(exclude=["number", "bool"]).map(cell)
+    table.assign(**plain).to_csv(path, index=False, float_format="%.6g")
 
 
 def _save(result: Audit, folder: Path) -> Path:

@@ -17,7 +17,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .matching import labels_from, matched, near_chance, numbered, renamed
+from xcl.change.matching import (
+    aliased,
+    for_labels,
+    labels_from,
+    matched,
+    near_chance,
+    numbered,
+    renamed,
+)
 from .models import identity
 from .names import Floats, Marks, Masks, Names, Rows, key_of, moved, within
 from .numbers import with_classes
@@ -42,13 +50,19 @@ class Answers:
         self.given, self.aliases = (old, new, labels), dict(aliases or {})
         self.has_inputs, self.labelled = inputs is not None, labels is not None
         self.inputs = [None] * len(old) if inputs is None else inputs
-        old, new, labels, self.bands = with_classes(old, new, labels)
-        old, new = renamed(old, self.aliases), renamed(new, self.aliases)
-        old, new, labels, self.order = matched(old, new, labels and renamed(labels, self.aliases))
+        old, new, labels, self.bands = with_classes(*aliased(old, new, labels, self.aliases))
+        if self.given[0].numbers is not None and labels and not self.bands:
+            _check_cut(old, labels)
+        # A number has only now got classes that an alias could name.
+        old, new = (
+            one if was.numbers is None else renamed(one, self.aliases)
+            for one, was in zip((old, new), self.given, strict=False)
+        )
+        old, new, labels, self.order = matched(old, new, labels)
         self.multi_label = _is_multi_label(old, new, labels)
 
         self.names, truth = Names(), labels or old
-        columns = [self.names.add(one.classes, one.declared) for one in (new, old, truth)]
+        columns = [self.names.add(one.classes, distinct=True) for one in (new, old, truth)]
         self.classes, self.retired = self.names.names, _retired(retired, self.names)
         self.known = labels.answered if labels else np.zeros(len(old), bool)
         self.truth = within(self.lay_out(truth, columns[2]), self.known)
@@ -69,7 +83,7 @@ class Answers:
     def read_labels(self, labels: Any) -> Predictions:
         "Other labels, such as the training rows', on these classes."
         found = labels_from(labels, "training labels")
-        found = self.bands.cut(found) if self.bands else renamed(found, self.aliases)
+        found = self.bands.cut(found) if self.bands else renamed(found, for_labels(self.aliases))
         columns = self.names.columns(found.classes)
         if (columns < 0).all() and numbered(found):
             places = dict(enumerate(self.names.columns(self.order)))
@@ -96,10 +110,11 @@ class Answers:
 
     @cached_property
     def is_class(self) -> Masks:
-        "False for a logged answer that is never a label, such as a language model's refusal."
+        "False for free text among the answers or labels, such as a language model's refusal."
         declared = [side.has & side.found.declared for side in (self.old, self.new)]
-        least = 1 if self.labelled else 10
-        return np.asarray(declared[0] | declared[1] | (self.truth.sum(0) >= least))
+        short = np.array([len(str(name).split()) <= 3 for name in self.classes])
+        plausible = short | ((self.old.has | self.new.has) & self.labelled)
+        return np.asarray(declared[0] | declared[1] | ((self.truth.sum(0) > 0) & plausible))
 
     @property
     def can_probe(self) -> bool:
@@ -113,14 +128,17 @@ class Answers:
 
     @cached_property
     def at_chance(self) -> bool:
+        "Whether both versions are useless. It is likelier that they or the labels were misread."
+        if not self.labelled:
+            return bool(np.isin(self.old.says.sum(0), [0, len(self.known)]).all())
         truth, sides = self.truth[self.known], (self.old, self.new)
-        return self.labelled and all(near_chance(truth, s.says[self.known]) for s in sides)
+        return all(near_chance(truth, side.says[self.known]) for side in sides)
 
     @cached_property
     def doubtful(self) -> Masks:
         "The inputs whose labels cannot tell which version is right."
         strange = self.truth @ ~(self.old.has | self.new.has) > 0
-        return np.asarray(~self.known | (strange & (not self.multi_label)) | self.at_chance)
+        return np.asarray(~self.known | (strange & (not self.multi_label)))
 
     @cached_property
     def keys(self) -> list[Any]:
@@ -177,7 +195,8 @@ class Side:
         both, either = self.hits.sum(1), (self.says + answers.truth).sum(1)
         overlap = np.where(either > 0, both / either.clip(1), 1.0)
         self.right: Floats = overlap * (found.answered | ~answers.known)
-        self.defers = bool(found.rule) and not found.answered.all()
+        self.deferred = np.zeros(len(found), bool) if found.deferred is None else found.deferred
+        self.defers, self.missing = bool(self.deferred.any()), ~found.answered & ~self.deferred
         self._probed: dict[Any, tuple[Any, Floats]] = {}
 
     def margins(self, rows: Any) -> Floats:
@@ -269,10 +288,28 @@ def _is_multi_label(old: Predictions, new: Predictions, labels: Predictions | No
             "so their answers do not compare."
         )
     if old.multi_label or new.multi_label:
+        if labels and (labels.says.sum(1) <= 1).all() and (old.says.sum(1) > 1).all():
+            raise InputError(
+                "Each input has one label but several answers; give the first of each."
+            )
         return True
     if labels and labels.multi_label and (labels.says.sum(1) != labels.answered).any():
         raise InputError("The models choose one class, so give one label an input, not lists.")
     return False
+
+
+def _check_cut(old: Predictions, labels: Predictions) -> None:
+    "Refuse a score that, cut as a probability or a logit would be, tells nothing in either order."
+    rows, width = old.answered & labels.answered, len(labels.classes)
+    truth, says = labels.says[rows], old.says[rows]
+    if width == 2 == len(old.classes) and all(
+        near_chance(truth, says[:, o]) for o in ([0, 1], [1, 0])
+    ):
+        raise InputError(
+            "The old version's score is no better than chance when it is cut at one half, or a "
+            "logit at 0. Say where it is cut, with xcl.Decision(scores, threshold=), "
+            "or log the decisions."
+        )
 
 
 def _retired(given: Iterable[Any], names: Names) -> Masks:

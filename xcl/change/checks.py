@@ -7,7 +7,7 @@ __all__ = ['FEWEST', 'Check', 'cutoff', 'checks_of', 'word_check', 'group_slices
 
 # %% ../../nbs/change/09_checks.ipynb #1c2ddd56
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +33,7 @@ class Check:
     metric: Metric
     answers: Answers
     rows: Masks  # those that count
-    tolerance: Any  # the least fall that fails; NaN if none does
+    tolerance: Any  # the least fall that fails
     large: Any = np.nan  # the fall that a pass must rule out
     slices: Marks = None  # as for `measure`
     subjects: Any = ("all inputs",)  # a name for each slice
@@ -53,7 +53,7 @@ class Check:
     @property
     def testable(self) -> bool:
         "Whether it has rows, and could fail."
-        return bool(self.table.fall.notna().any() and not np.isnan(self.tolerance).all())
+        return bool(self.table.fall.notna().any()) and self.metric is not metrics.AT_WORST
 
     @property
     def fell(self) -> Masks:
@@ -76,6 +76,11 @@ class Check:
             return np.asarray((1 - self.p_above(self.large) > alpha) | (table["size"] < FEWEST))
         suspicious = (self.p_above(0) <= alpha / 5) & self.fell & ~np.asarray(self.excused)
         if self.metric.is_share:
+            suspicious |= (
+                (table.fall >= self.large)
+                & (table.fall * table.n >= 10)
+                & ~np.asarray(self.excused)
+            )
             suspicious |= (table.after == 0) & (table.before * table["size"] > 2.99)
         return np.asarray(suspicious & (1 - self.p_above(self.large) > alpha / 10))
 
@@ -109,9 +114,12 @@ def checks_of(
         checks += make(answers, labelled, by_group, limits)
     if unlabelled.any():
         checks += _of_flips(answers, unlabelled, by_group, limits)
-    if answers.doubtful.any() or not (answers.old.found.answered.all() or answers.old.defers):
-        counted = rows & (answers.comparable | answers.doubtful)
-        checks.append(Check("all", metrics.AT_WORST, answers, counted, np.nan, limits.large))
+    if answers.doubtful.any() or answers.old.missing.any() or answers.at_chance:
+        on = metrics.AT_WORST, answers, rows & (answers.comparable | answers.doubtful)
+        checks.append(Check("all", *on, np.nan, limits.large))
+        large = limits.for_slices[1]
+        checks.append(Check("class", *on, large / 2, large, answers.truth, answers.classes))
+        checks.append(Check("group", *on, large / 2, large, **by_group))
     return [check for check in checks if len(check.table)]
 
 
@@ -143,7 +151,7 @@ def _of_classes(
 def _of_numbers(
     answers: Answers, rows: Masks, by_group: Any, limits: Thresholds
 ) -> Iterator[Check]:
-    usual = np.nanmax([measure(metrics.ERROR, answers, rows).before[0], _spread(answers) / 10])
+    usual = np.nanmax([measure(metrics.ERROR, answers, rows).before[0], _spread(answers) / 100])
     least = max(limits.max_error_rise, 1e-6) * usual
     yield Check("all", metrics.ERROR, answers, rows, least, 2 * least)
     by_band = {"slices": answers.truth, "subjects": answers.classes}
@@ -189,6 +197,10 @@ def group_slices(groups: Any, count: int) -> dict[Any, Rows]:
         values = pd.Series(as_list(given), dtype=object)
         if len(values) != count:
             raise InputError(f"There are {count:,} inputs but {len(values):,} groups.")
+        if not all(isinstance(value, Hashable) for value in values):
+            raise InputError(
+                "Give each input one group; for several groupings, give a dict of them."
+            )
         values = values.where(values.notna(), "(none)")
         for value, rows in values.groupby(values, sort=False).groups.items():
             slices[f"{name}={value}" if len(columns) > 1 else value] = rows.to_numpy()

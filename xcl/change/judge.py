@@ -98,7 +98,7 @@ def judge(
         return Verdict(None, _too_few(*unsettled[0], seen, figures["needed"]), [], *rest)
     if answers.can_probe and not train:
         notes.append("Without the training rows, a shortcut that no input here holds is missed.")
-    return Verdict(True, _passed(answers, limits), [], *rest)
+    return Verdict(True, _passed(checks[0], limits.alpha), [], *rest)
 
 # %% ../../nbs/change/13_judge.ipynb #cec18c1d
 def _failures(checks: list[Check], alpha: float) -> list[Finding]:
@@ -121,8 +121,8 @@ def _finding(check: Check, at: int) -> Finding:
     elif metric is metrics.RECALL:
         worse = column(answers.old.says, at) > column(answers.new.says, at)
     elif metric is metrics.ANSWERED:
-        worse = answers.new.found.answered & (answers.now < 1)
-        worse &= (answers.was > 0) | ~answers.old.found.answered
+        worse = ~answers.new.deferred & (answers.now < 1)
+        worse &= (answers.was > 0) | answers.old.deferred
     lost, subject = np.flatnonzero(members & worse), check.subjects[at]
     kind, label = check.kind.replace("all", "group"), subject if check.kind == "class" else None
     finding = Finding(kind, subject, label, len(lost), "", lost=lost, metric=metric.name)
@@ -205,17 +205,16 @@ def _too_few(check: Check, at: int, seen: Masks, needed: int) -> str:
             f"Too few inputs: the training rows hold {seen.sum():,} of the {len(seen):,}; "
             f"about {check.needed(at, 0.05):,.0f} others would do."
         )
-    enough = f"; about {needed:,} would do" * why.endswith("ruled out.")
+    enough = f"; about {needed:,} would do" * why.startswith("They do not")
     return f"Too few inputs: {count}{enough}. {why}"
 
 
-def _passed(answers: Answers, limits: Thresholds) -> str:
-    large = f"A fall of {100 * limits.large:.3g} points overall"
-    if answers.bands and answers.labelled:
-        large = f"A rise of {2 * limits.max_error_rise:.0%} in the absolute error"
+def _passed(checks: list[Check], alpha: float) -> str:
+    overall = [c for c in checks if c.kind == "all" and not np.isnan(c.large)]
+    falls = " and ".join(dict.fromkeys(wording.large_fall(check, 0) for check in overall))
     return (
-        f"Passed. The new model is nowhere clearly worse. {large} is ruled out, "
-        f"at {100 * (1 - limits.alpha):g}% confidence."
+        f"Passed. The new model is nowhere clearly worse. At {100 * (1 - alpha):g}% confidence, "
+        f"that rules out {falls}."
     )
 
 # %% ../../nbs/change/13_judge.ipynb #53cf0c09
@@ -258,5 +257,5 @@ def _class_table(answers: Answers, rows: Masks, found: list[Finding]) -> pd.Data
 def regressions_of(answers: Answers) -> pd.DataFrame:
     "row, input, label, before, after: what was right and is now wrong, or else what flipped."
     rows = np.flatnonzero(answers.worse & answers.kept)
-    table = pd.DataFrame(map(vars, examples_at(answers, rows)), dtype=object)
+    table = pd.DataFrame(list(map(vars, examples_at(answers, rows))), dtype=object)
     return table.assign(row=rows).reindex(columns=["row", "input", "label", "before", "after"])

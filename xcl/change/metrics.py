@@ -48,16 +48,15 @@ def _at_worst(side: Side) -> Floats:
     "Right, if each doubt is settled in the old version's favour."
     answers = side.answers
     if side is answers.new:
-        return np.where(answers.doubtful, ~answers.flipped, side.right)
-    unlogged = ~side.found.answered & (not side.defers)
-    return np.where(answers.doubtful | unlogged, 1, side.right)
+        return np.where(answers.doubtful, ~answers.flipped, side.right) * (not answers.at_chance)
+    return np.where(answers.doubtful | side.missing | answers.at_chance, 1, side.right)
 
 
 ACCURACY = Metric("accuracy", lambda side: (side.right, 1))
 AGREEMENT = Metric("agreement", ACCURACY.terms)  # the same, where the old answer is the label
 AT_WORST = Metric("accuracy at worst", lambda side: (_at_worst(side), 1))
-ANSWERED = Metric("accuracy on what is answered", lambda side: (side.right, side.found.answered))
-COVERAGE = Metric("coverage", lambda side: (side.found.answered, 1))
+ANSWERED = Metric("accuracy on what is answered", lambda side: (side.right, ~side.deferred))
+COVERAGE = Metric("coverage", lambda side: (~side.deferred, 1))
 RECALL = Metric("recall", lambda side: (side.hits, side.answers.truth))
 PRECISION = Metric("precision", lambda side: (side.hits, side.says))
 F1 = Metric("F1", lambda side: (2 * side.hits, 1 * side.says + side.answers.truth))

@@ -6,7 +6,7 @@
 __all__ = ['FileRows', 'Wanted', 'read_rows', 'rows_of_format_1']
 
 # %% ../../nbs/text/03_rows.ipynb #ee15d229
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
@@ -36,7 +36,7 @@ from xcl.tables.roles import (
 )
 from ..tables.samples import too_many
 from ..tables.sources import MAX_ROWS_KEPT, places
-from ..tables.table import LABELS, TEXTS, NoColumn, Table, cell, key, number, plain
+from ..tables.table import LABELS, TEXTS, NoColumn, Row, Table, cell, key, number, plain
 from .data import is_plain_list, main_table, read_texts
 
 # %% ../../nbs/text/03_rows.ipynb #c1708c3a
@@ -65,18 +65,21 @@ class Wanted:
 
 def read_rows(path: str | Path, wanted: Wanted) -> FileRows:
     sheets = _sheets(existing(path), wanted)
-    parts = [_columns(table, layout, wanted) for table, layout in sheets.values()]
     spots = places([(name,) for name in sheets], "") if len(sheets) > 1 else [("", "")]
-    rows: dict[str, list[Any]] = {name: [] for part in parts for name in [*part, "sheet"]}
-    for part, (task, split) in zip(parts, spots, strict=True):
-        count = len(part["why"])
-        part["sheet"] = [task or None] * count
-        if split in ("val", "test") or (task == "" and split):
-            part["split"] = [own or split for own in part["split"]]
-        for name, values in rows.items():
-            values += part.get(name, [None] * count)
-    if len(rows["why"]) > MAX_ROWS_KEPT:
-        raise too_many("rows", MAX_ROWS_KEPT, "give xcl a part of it")
+    rows: dict[str, list[Any]] = defaultdict(list)
+    for (table, layout), (sheet, split) in zip(sheets.values(), spots, strict=True):
+        readers = _readers(table, layout, wanted)
+        while block := list(islice(table.rows, 500)):  # by column, which is quicker
+            found = {role: _each(read, block, table.where) for role, read in readers.items()}
+            found["sheet"] = [sheet or None] * len(block)
+            if split != "train" or not sheet:  # a sheet that names no split is for any
+                found["split"] = [own or split for own in found["split"]]
+            for role, values in found.items():
+                rows[role] += values
+            if len(rows["sheet"]) > MAX_ROWS_KEPT:
+                raise too_many("rows", MAX_ROWS_KEPT, "give xcl a part of it")
+        if layout.text and TOTAL.fullmatch(key(str(rows["text"][-1]))):
+            rows["why"][-1] = "no row"
     kept, notes = _kept(rows["why"], rows["split"], wanted.training, path)
     rows = {name: list(compress(values, kept)) for name, values in rows.items()}
     groups = {name: rows[name] for name in ("task", "sheet") if len(set(rows.get(name, []))) > 1}
@@ -166,70 +169,59 @@ def _sheets(path: Path, wanted: Wanted) -> dict[str, tuple[Table, Layout]]:
     return found
 
 
-def _columns(table: Table, layout: Layout, wanted: Wanted) -> dict[str, list[Any]]:
-    "A table's cells by role, with why a row may be of no use. It goes by column, which is quicker."
-    numbers, rows = zip(*islice(table.rows, MAX_ROWS_KEPT + 1), strict=True)
-
-    def each(read: Callable[[Any], Any]) -> list[Any]:
-        found: list[Any] = []
-        try:
-            found.extend(map(read, rows))
-        except InputError as error:
-            raise InputError(f"{table.where}, row {numbers[len(found)]}: {error}") from None
-        return found
-
-    def by_cells(read: Callable[..., Any], columns: list[int]) -> list[Any]:
-        "Few different cells, many rows."
-        cells, cached = itemgetter(*columns, *columns[:1]), lru_cache(2**16, typed=True)(read)
-
-        def one(row: Any) -> Any:
-            given = cells(row)[:-1]
-            try:
-                return cached(*given)
-            except TypeError:  # a list cannot be hashed
-                return read(*given)
-
-        return each(one)
+def _readers(table: Table, layout: Layout, wanted: Wanted) -> dict[str, Callable[[Row], Any]]:
+    "For each role, how to get its value from a row. `why` says why a row may be of no use."
+    several = layout.multi_label
 
     def labelled(*cells: Any) -> tuple[Any, str]:
-        label, *_, why = sort_row(
-            table,
-            layout._replace(task=None),
-            "",
-            "",
-            *(label_cell(x, layout.multi_label) for x in cells),
-        )
-        return None if why else list(label) if layout.multi_label else label, why
+        given = (label_cell(value, several) for value in cells)
+        label, *_, why = sort_row(table, layout._replace(task=None), "", "", *given)
+        return None if why else list(label) if several else label, why
 
-    def answer(at: int, value: Any) -> Any:
-        if layout.multi_label:
-            return None if (names := listed_labels(value, layout.classes)) is None else list(names)
-        return class_name(label_cell(value, False), table.declared(at)) or None
+    def name_in(at: int | None, lists: bool = False) -> Callable[[Row], Any]:
+        def name(value: Any) -> Any:
+            if lists:
+                return None if (own := listed_labels(value, layout.classes)) is None else list(own)
+            return class_name(label_cell(value, False), table.declared(at)) or None
 
-    def split_of(value: Any) -> str:
-        return SPLITS.get(key(cell(value)), "")
+        return (lambda row: None) if at is None else _cached(name, [at])
 
-    found: dict[str, list[Any]] = {"why": [""] * len(rows), "split": [""] * len(rows)}
-    if layout.label:
-        pairs = by_cells(labelled, layout.label)
-        found["label"], found["why"] = (list(map(itemgetter(at), pairs)) for at in (0, 1))
-    if layout.split is not None:
-        found["split"] = by_cells(split_of, [layout.split])
+    def why(row: Row) -> str:
+        lack = label(row)[1]
+        if not layout.text or wanted.logs or all(cell(row[at]) for at in layout.text):
+            return str(lack)
+        return "no row" if lack else "no text"
+
+    label = _cached(labelled, layout.label) if layout.label else lambda row: (None, "no label")
     group = named(table, "group", wanted.group) if wanted.group else None
-    for name, at in {"task": layout.task, "group": group}.items():
-        if at is not None and not (name == "task" and at == group):
-            found[name] = by_cells(
-                lambda x, at=at: class_name(cell(x), table.declared(at)) or None, [at]
-            )
-    for place, name in enumerate(wanted.logs):
-        found[f"log {place}"] = by_cells(partial(answer, at := named(table, "column", name)), [at])
-    if layout.text:
-        found["text"] = texts = each(partial(text_of, columns=layout.text))
-        for row in (row for row, text in enumerate(texts) if not any(text)):
-            has_more = wanted.logs or (layout.label and not found["why"][row])
-            found["why"][row] = found["why"][row] or "no text" if has_more else "no row"
-        if TOTAL.fullmatch(key(str(texts[-1]))):
-            found["why"][-1] = "no row"
+    split = name_in(None if layout.split == group else layout.split)
+    readers = {"why": why, "split": lambda row: (own := split(row)) and SPLITS.get(key(own))}
+    readers |= {"task": name_in(None if layout.task == group else layout.task)}
+    readers |= {"group": name_in(group)} if wanted.group else {}
+    readers |= {"label": lambda row: label(row)[0]} if layout.label else {}
+    readers |= {"text": partial(text_of, columns=layout.text)} if layout.text else {}
+    logs = enumerate(named(table, "column", name) for name in wanted.logs)
+    return readers | {f"log {place}": name_in(at, several) for place, at in logs}
+
+
+def _cached(read: Callable[..., Any], columns: list[int]) -> Callable[[Row], Any]:
+    "`read` of a row's cells in `columns`. There are few different cells, and many rows."
+    cells, remembered = itemgetter(*columns), lru_cache(2**16)(read)
+
+    def one(row: Row) -> Any:
+        if len(columns) > 1:
+            return remembered(*map(cell, cells(row)))
+        return remembered(value) if isinstance(value := cells(row), str) else read(value)
+
+    return one
+
+
+def _each(read: Callable[[Row], Any], block: list[tuple[int, Row]], where: str) -> list[Any]:
+    found: list[Any] = []
+    try:
+        found.extend(map(read, map(itemgetter(1), block)))
+    except InputError as error:
+        raise InputError(f"{where}, row {block[len(found)][0]}: {error}") from None
     return found
 
 
@@ -237,12 +229,12 @@ def _as_logged(answers: list[Any]) -> list[Any]:
     "Scores as numbers. Whole numbers stay the names of classes."
     if any(isinstance(one, list) for one in answers[:1000]):
         return answers
-    numbers = {}
-    for one in set(answers) - {None}:
-        numbers[one] = number(one)
-        if numbers[one] is None:
-            return answers
-    return list(map(numbers.get, answers)) if any(x % 1 for x in numbers.values() if x) else answers
+    numbers = {one: number(one) for one in set(answers) - {None}}
+    fractions = [one for one, value in numbers.items() if value and value % 1]
+    words = [one for one, value in numbers.items() if value is None]
+    if len(fractions) <= 10 * len(words):
+        return answers
+    return [one if numbers.get(one) is None else numbers[one] for one in answers]
 
 # %% ../../nbs/text/03_rows.ipynb #af67cb47
 def rows_of_format_1(path: str | Path, wanted: Wanted) -> list[Any]:
