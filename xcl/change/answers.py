@@ -56,7 +56,7 @@ class Answers:
         # A number has only now got classes that an alias could name.
         old, new = (
             one if was.numbers is None else renamed(one, self.aliases)
-            for one, was in zip((old, new), self.given, strict=False)
+            for one, was in zip((old, new), self.given[:2], strict=True)
         )
         old, new, labels, self.order = matched(old, new, labels)
         self.multi_label = _is_multi_label(old, new, labels)

@@ -33,6 +33,7 @@ def worded(finding: Finding, check: Check, at: int) -> Finding:
     said = f"{metric.name} {'fell' if metric.is_share else 'rose'} from {before} to {after}"
     if metric is metrics.AGREEMENT:
         said = f"{finding.harmed:,} of the {int(row.n):,} surer answers flipped"
+        said += " where there is no label" * answers.labelled
     if check.kind == "class" and not answers.bands:
         said += _where_to(finding, answers, at, metric is metrics.PRECISION)
     finding.sentence = f"{place}: {said}." if place else f"{said[0].upper()}{said[1:]}."
