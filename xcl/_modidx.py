@@ -437,6 +437,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                     'xcl.change.wording.class_in_words': ('change/wording.html#class_in_words', 'xcl/change/wording.py'),
                                     'xcl.change.wording.coverage_notes': ('change/wording.html#coverage_notes', 'xcl/change/wording.py'),
                                     'xcl.change.wording.fall_in_words': ('change/wording.html#fall_in_words', 'xcl/change/wording.py'),
+                                    'xcl.change.wording.figure': ('change/wording.html#figure', 'xcl/change/wording.py'),
                                     'xcl.change.wording.figures_in_words': ( 'change/wording.html#figures_in_words',
                                                                              'xcl/change/wording.py'),
                                     'xcl.change.wording.large_fall': ('change/wording.html#large_fall', 'xcl/change/wording.py'),

@@ -95,6 +95,8 @@ def plot_classes(classes: pd.DataFrame, ax: Axes) -> None:
 
 
 def class_section(verdict: Verdict, most: int = 12) -> list[Section]:
+    if "error_before" in verdict.figures:  # a band's recall says nothing of the size of an error
+        return []
     classes = verdict.classes[verdict.classes.n > 0]
     ranked = classes.assign(fall=classes.before - classes.after)
     shown = ranked.sort_values(["flagged", "fall"], ascending=False).head(most)

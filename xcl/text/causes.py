@@ -138,6 +138,10 @@ def shortcuts(
         if s.label is not None
     ]
     proved = by_insertion(trials, limits.min_hijack, limits.alpha)
+    # Among hundreds of words, fresh rows favour a few by luck, and a model leans on them a little.
+    by_luck = {one.phrase for one in suspects if not one.beyond_luck}
+    twice = 2 * limits.min_hijack
+    proved = [t for t in proved if t.cause not in by_luck or t.proved(twice, limits.alpha)]
     relabelled = {one.suspect for one in fallen if one.remedies}
 
     for trial in proved:

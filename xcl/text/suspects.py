@@ -30,9 +30,8 @@ class Suspect(NamedTuple):
     phrase: str
     label: int | None = None  # the column of the class whose training rows hold it
     fell: bool = False  # the watched texts that hold it are clearly worse off
-    foreign: bool = (
-        False  # it floods the class's training rows, and the watched texts all but lack it
-    )
+    beyond_luck: bool = False  # no draw of rows would hold it this much more than the watched texts
+    foreign: bool = False  # it floods the class's rows, and the watched texts all but lack it
 
 
 def held_by(texts: list[Any], terms_of: Callable[[Any], list[str]], least: int) -> tuple[Any, Any]:
@@ -118,7 +117,11 @@ def in_training(answers: Answers, train: Training, most: int) -> list[Suspect]:
         if not any(s.label == column and {*words} & {*words_of(s.phrase)} for s in suspects):
             holders = [row for row in held[:, term[at]].indices if labelled[row, column]]
             phrase = grown(words, [texts[row] for row in holders[:30]])
-            suspects.append(Suspect(phrase, column, foreign=bool(foreign[at])))
+            suspects.append(
+                Suspect(
+                    phrase, column, beyond_luck=bool(surprise[at] >= 4), foreign=bool(foreign[at])
+                )
+            )
     return suspects
 
 # %% ../../nbs/text/27_suspects.ipynb #317fa847
