@@ -140,7 +140,7 @@ def _of_function(function: Any, rule: Any, multi_label: Any, inputs: list[Any]) 
 
 def _of_wrapped(box: Any, rule: Any, inputs: list[Any]) -> Predictions:
     reply = patiently(box.function, inputs)
-    if box.output == "number" or not are_labels(reply, box.classes):
+    if not are_labels(reply, box.classes, box.output):
         return of_box(box, box.logits_of(reply, inputs), rule)
     # An answer that is none of its classes stays what it is, and is wrong.
     said = logged(reply, "function's answers", rule=rule)

@@ -248,8 +248,10 @@ def as_list(given: Any) -> list[Any]:
     return list(column.tolist() if hasattr(column, "tolist") else column)
 
 
-def are_labels(answer: Any, classes: list[Any]) -> bool:
-    "Whether a function has answered with its classes, rather than with scores."
+def are_labels(answer: Any, classes: list[Any], output: str) -> bool:
+    "Whether a function that was said to give `output` has answered with its classes."
+    if output == "number":
+        return False
     if isinstance(answer, str) or not isinstance(answer, Iterable) or hasattr(answer, "columns"):
         return False
     if getattr(answer, "ndim", 1) > 1:
@@ -258,8 +260,8 @@ def are_labels(answer: Any, classes: list[Any]) -> bool:
     if _is_matrix(rows):
         return False
     cells = list(chain.from_iterable(row if isinstance(row, _LISTS) else [row] for row in rows))
-    whole = any(isinstance(name, Integral) for name in classes) and len(classes) > 1
-    return all(isinstance(x, str | None) or (whole and isinstance(x, Integral)) for x in cells)
+    own = set(classes) if output == "probabilities" else set()
+    return all(isinstance(x, str | None) or (isinstance(x, Integral) and x in own) for x in cells)
 
 # %% ../../nbs/change/02_predictions.ipynb #c905dd73
 _LISTS = (list, tuple, set, frozenset, np.ndarray)

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['WORDS', 'PHRASES', 'NEGATIONS', 'FAULTS', 'HARMLESS', 'FALLS', 'Rows', 'Fault', 'planted', 'rule', 'swap', 'starved',
-           'without_negations', 'negations', 'noisy', 'fewer', 'cut_short']
+           'without_negations', 'negations', 'noisy', 'fewer', 'cut_short', 'mislabelled']
 
 # %% ../../nbs/experiments/24_faults.ipynb #72d10b70
 import re
@@ -136,4 +136,11 @@ def cut_short(rows: Rows, rng: np.random.Generator) -> Fault:
     return Fault(rows, prepare=lambda text: " ".join(text.split()[:most]))
 
 
-FALLS = {"noisy": noisy, "fewer": fewer, "cut short": cut_short}
+def mislabelled(rows: Rows, rng: np.random.Generator) -> Fault:
+    "30 to 80 % of one class's rows get another's label."
+    own, other = rng.choice(sorted(set(rows.labels)), 2, replace=False).tolist()
+    wrong = (np.array(rows.labels) == own) & (rng.random(len(rows.labels)) < rng.uniform(0.3, 0.8))
+    return Fault(Rows(rows.texts, np.where(wrong, other, rows.labels).tolist()))
+
+
+FALLS = {"noisy": noisy, "mislabelled": mislabelled, "fewer": fewer, "cut short": cut_short}

@@ -72,17 +72,18 @@ class FunctionClassifier(TextModel):
         return self.estimator is not None and _words_a_second(self, inputs[:100]) > CHEAP
 
     def _batch(self, texts: list[Any]) -> Floats:
-        return self._paid.answer(texts, lambda new: self.logits_of(self._ask(new), new))
+        known = self._paid.answer(
+            texts, lambda new: self._as_logits(self._as_table(self._ask(new), new))
+        )
+        return _finite(known, texts)
 
-    def logits_of(self, answer: Any, texts: list[Any]) -> Floats:
-        "What the function returned for `texts`, as checked logits."
-        values = self._as_logits(self._as_table(answer, texts))
-        if (bad := np.flatnonzero(~np.isfinite(values).all(1))).size:
-            raise InputError(
-                f"The function must return finite numbers, and did not for {texts[bad[0]]!r:.80}. "
-                "Explainers also ask about texts with some or all words removed."
-            )
-        return values
+    def logits_of(
+        self,
+        answer: Any,  # what the function returned
+        texts: list[Any],
+    ) -> Floats:
+        "An answer about `texts`, as checked logits."
+        return _finite(self._as_logits(self._as_table(answer, texts)), texts)
 
     def _ask(self, texts: list[Any]) -> Any:
         try:
@@ -92,8 +93,10 @@ class FunctionClassifier(TextModel):
             raise
 
     def _as_table(self, answer: Any, texts: list[Any]) -> Floats:
-        answer = answer if self.output == "number" else _as_named(answer, self.classes)
-        values, wanted = _numbers(answer), (len(texts), len(self.classes))
+        values, wanted = (
+            _numbers(_as_named(answer, self.classes, self.output)),
+            (len(texts), len(self.classes)),
+        )
         values = values[:, None] if values.shape == wanted[:1] else values
         if wanted[1] == 2 and values.shape == (len(texts), 1) and self.output_kind is ONE_CLASS:
             notice(f"The function returns one column; it is read as class {self.classes[1]!r}.")
@@ -123,12 +126,21 @@ class FunctionClassifier(TextModel):
         return np.asarray(np.log(values.clip(1e-12)))
 
 # %% ../../nbs/text/07_functions.ipynb #a64fe1fd
-def _as_named(answer: Any, classes: list[Any]) -> Any:
+def _finite(values: Floats, texts: list[Any]) -> Floats:
+    if (bad := np.flatnonzero(~np.isfinite(values).all(1))).size:
+        raise InputError(
+            f"The function must return finite numbers, and did not for {texts[bad[0]]!r:.80}. "
+            "Explainers also ask about texts with some or all words removed."
+        )
+    return values
+
+
+def _as_named(answer: Any, classes: list[Any], output: str) -> Any:
     "Labels as certainties, and a table's columns in the order of `classes`."
     if hasattr(answer, "columns"):
         columns = [find_class(name, list(answer.columns)) for name in classes]
         return answer if None in columns else answer.iloc[:, columns]
-    if not are_labels(answer, classes):
+    if not are_labels(answer, classes, output):
         return answer
     said = logged(answer, "answers")
     columns = [find_class(name, classes) for name in said.classes]
