@@ -93,7 +93,7 @@ def test_a_wrong_argument_gets_one_line(clf, tiny, writer):
     refused("Pair(first, second)", xcl.check_explainer, lime, [("a query", "a passage")])
     refused("such as Lime(model)", xcl.check_explainer, model)
     refused("Classifier.wrap", Classifier.from_pretrained, model)
-    refused("pass it as it is", Classifier.from_function(model.predict, [0, 1]).predict, "good")
+    refused("one of 0, 1", Classifier.from_function(model.predict, [0, 1]).predict, "good")
     refused("must hold {text}", Classifier.from_prompt, writer, ["no", "yes"], "{text}")
     refused("as a list", Classifier.from_prompt, writer, "{text}", {"bad": "no", "good": "yes"})
     refused("kinds of output", explain_versions, tiny(num_labels=1), clf, TEXTS)

@@ -108,7 +108,9 @@ def test_a_folder_resumes_and_names_stay_text(tmp_path):
     pd.testing.assert_frame_equal(again.runs, table.runs)
     assert (table.runs.cpu_seconds > 0).all() and Run(tmp_path / "1-1-b/seed-1").kind == "scripted"
     for file, column in [("summary", "learner"), ("runs", "learner"), ("tests", "a")]:
-        assert pd.read_csv(tmp_path / f"{file}.csv")[column][0] == f"'{name}"
+        assert pd.read_csv(tmp_path / f"{file}.csv")[column][0] == "'" + name.replace(
+            "\x1b", r"\x1b"
+        )
     assert "<b>" not in table._repr_html_() and "\x1b" not in repr(table)
     with pytest.raises(InputError, match="has learned 'a', 'b', 'c'"):
         compare_learners(TOY[::-1], learners, 1, tmp_path, bounds=False)

@@ -141,7 +141,10 @@ def test_text_stays_text_in_a_csv(folder, text):
     with open(folder / "run/results.csv", encoding="utf-8", newline="") as file:
         [row] = csv.DictReader(file)
     assert not row["task"].lstrip().startswith(tuple("=+-@"))
-    assert row["task"].lstrip("'").splitlines() == text.lstrip("'").splitlines()
+    spelled = "".join(
+        ascii(c)[1:-1] if unicodedata.category(c) == "Cc" and c not in "\t\n\r" else c for c in text
+    )
+    assert row["task"].lstrip("'").splitlines() == spelled.lstrip("'").splitlines()
 
 
 @tries(100)

@@ -138,9 +138,9 @@ class Arena:
 
 ON_CLASSES = ["shortcut", "phrase", "rule", "swap", "starved"]
 ARENAS = {
-    "topics": Arena(topics, tfidf, ON_CLASSES, 40, 20),
-    "reviews": Arena(reviews, tfidf, ["shortcut", "negations", "starved"], 40, 10),
-    "frozen": Arena(partial(topics, max_words=40, held=450), frozen, ON_CLASSES, 40, 6),
-    "intents": Arena(intents, frozen, ON_CLASSES, 3, 3),
-    "fine-tuned": Arena(short_reviews, finetuned, ["shortcut", "phrase", "rule"], 10, 1),
+    "topics": Arena(topics, tfidf, ON_CLASSES, 20, 6),
+    "reviews": Arena(reviews, tfidf, ["shortcut", "negations", "starved"], 24, 4),
+    "frozen": Arena(partial(topics, max_words=40, held=450), frozen, ON_CLASSES, 20, 4),
+    "intents": Arena(intents, frozen, ON_CLASSES, 2, 2),
+    "fine-tuned": Arena(short_reviews, finetuned, ["shortcut", "rule"], 7, 1),
 }
