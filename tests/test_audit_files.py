@@ -127,6 +127,7 @@ def test_a_mistake_leaves_no_stale_verdict_and_loses_nothing(audit):
     before = held("ci")
     assert audit(None, file="missing.csv")[0] == audit(None, file="missing.csv")[0] == 2
     assert held("ci") == {} and held("ci/previous-audit") == before
+    assert (audit(log())[0], audit(log(), "--alpah=0.1")[0], held("ci")) == (0, 2, {})
     assert audit(log())[0] == 0 and sorted(os.listdir("ci")) == sorted(before)
 
 
@@ -176,3 +177,15 @@ def test_the_logs_of_hate_speech_models():
         "disabled people" in xcl.audit(*given, groups=logs.target_ident).findings.subject.tolist()
     )
     assert [s for s in xcl.audit(*given).findings.subject if "disabled" in s]
+
+
+def test_a_copy_of_the_new_answers_is_not_taken_for_the_labels(audit):
+    table = log(broken=200)
+    code, error = audit(table.assign(served=table.v2).drop(columns="label"))
+    assert code == 2 and "--no-labels" in error
+
+
+def test_each_task_has_its_own_split(audit):
+    table = log(800, broken=200).assign(task=["a"] * 400 + ["b"] * 400)
+    code, found = audit(table.assign(split=["val"] * 400 + ["train", "test"] * 200))
+    assert (code, found["figures"]["inputs"]) == (1, 600)

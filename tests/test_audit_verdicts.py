@@ -1,5 +1,6 @@
 """Worse models that must not pass, and sound ones that must not fail."""
 
+import itertools
 import subprocess
 import sys
 
@@ -617,3 +618,30 @@ def test_classes_that_look_alike_are_told_apart(names):
 def test_a_log_that_cannot_be_judged_is_refused(answers, cause):
     with pytest.raises(InputError, match=cause):
         xcl.audit(answers, answers, None, ["a", "b"])
+
+
+def test_without_labels_a_quantity_may_not_move_far():
+    prices = np.random.default_rng(0).normal(100, 20, 1000)
+    assert xcl.audit(prices, prices + 0.1).passed
+    for share, factor in (0.27, 1.4), (0.005, 100):
+        high = prices > np.quantile(prices, 1 - share)
+        assert not xcl.audit(prices, np.where(high, factor * prices, prices)).passed
+
+
+def test_whole_numbers_that_are_a_quantity():
+    counts, off = np.arange(1000) % 9 + 1, np.arange(1000) % 5 < 2
+    assert xcl.audit(counts + off, counts + 100 * off, None, counts).figures["error_after"] == 40
+    prices = np.arange(1000, 2000)
+    assert xcl.audit(prices + 5, prices + 9, None, prices).passed is False
+
+
+def test_a_function_that_fails_on_every_200th_text_gets_through(labels, monkeypatch):
+    monkeypatch.setattr(models, "WAITS", [0] * 4)
+    calls = itertools.count(1)
+
+    def one(text):
+        if next(calls) % 200 == 0:
+            raise ConnectionError("503")
+        return labels[int(text)]
+
+    assert xcl.audit(labels, lambda texts: list(map(one, texts)), numbers(1000), labels).passed

@@ -14,7 +14,7 @@ import tempfile
 import traceback
 import warnings
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
@@ -356,7 +356,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings(), _progress_in_lines():
         warnings.showwarning, code = _show_warning, 0
         try:
-            code = _dispatch(**_parse(argv)) or 0
+            code = _dispatch(**_parse_or_set_aside(argv)) or 0
             sys.stdout.flush()
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -382,6 +382,21 @@ def _parse(argv: list[str]) -> dict[str, Any]:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     # argparse leaves over the texts or models that follow a flag.
     return vars(known) | ({many: getattr(known, many, []) + rest} if rest else {})
+
+
+def _parse_or_set_aside(argv: list[str]) -> dict[str, Any]:
+    "A mistyped audit leaves no stale verdict either."
+    try:
+        return _parse(argv)
+    except InputError:
+        if argv[0] == "audit":
+            from xcl.change.folder import set_aside
+
+            (lenient := Parser()).add_argument("--out", type=Path)
+            with suppress(InputError, AttributeError):
+                known, rest = lenient.parse_known_args(argv)
+                set_aside(known.out, [word.rpartition("=")[2] for word in rest])
+        raise
 
 
 def _show_warning(

@@ -13,8 +13,10 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .auditing import Audit, as_json, audit, opened, write_csv
-from ..change.folder import FORMAT, check_free, scratch_folder, set_aside
+from ..change.folder import FORMAT, scratch_folder, set_aside
 from ..change.thresholds import Thresholds
 from ..core.draw import for_terminal
 from ..core.errors import InputError
@@ -113,8 +115,7 @@ EXIT_CODES = {True: 0, False: 1, None: 3}
 
 def audit_files(out: Path, device: str | None = None, **given: Any) -> int:
     "`xcl audit`. Returns its exit code."
-    check_free(out, [given[name] for name in ("file", "train") if name in given])
-    set_aside(out)
+    set_aside(out, [given[name] for name in ("file", "train") if name in given])
     prints_json, models = given.pop("as_json", False), given.pop("models", [])
     thresholds = {
         item.name: given.pop(item.name) for item in fields(Thresholds) if item.name in given
@@ -155,10 +156,11 @@ def repair_files(
     if now != sources["digest"]:
         raise InputError("The model or the files have changed since the audit; audit them again.")
     if check:
+        if "old" not in sources or not np.all(result.answers.askable):
+            raise InputError("The old version cannot be asked about other rows; leave out --check.")
         options["check"] = _training_rows(check, _wanted(sources, [new]))
     fixed = repair(sources["new"], result, device=device, **options)
-    if (again := fixed.repair.audit) is None:
-        raise InputError("The old version cannot be asked about other rows; leave out --check.")
+    again = fixed.repair.audit
     with scratch_folder(out.with_name(f".{out.name}.partial")) as scratch:
         fixed.save(made := scratch / "model")
         write_csv(fixed.repair.changes, made / "changes.csv")

@@ -107,15 +107,19 @@ def audit(
     _check_aligned(
         old, new, labels, *(groups.values() if isinstance(groups, Mapping) else [groups])
     )
-    inputs, labels = (list(x) if isinstance(x, Iterator) else x for x in (inputs, labels))
+    old, new, inputs, labels = (
+        list(x) if isinstance(x, Iterator) else x for x in (old, new, inputs, labels)
+    )
     check, causes = kind_of(inputs)
-    # Whatever can be refused is refused before a model is asked, which may cost money.
+    # The arguments are checked before a model is asked, which may cost money.
     given = None if inputs is None else check(inputs)
     if given == [] or (train is not None and given is None):
         raise InputError("There are no inputs to evaluate on; give some hundreds.")
     truth = None if labels is None else labels_from(labels)
     if given and truth and len(truth) != len(given):
         raise InputError(f"There are {len(given):,} inputs but {len(truth):,} labels.")
+    if given:
+        group_slices(groups, len(given))
     rows = None if train is None else training_rows(train, check)
     before, after = (predictions_of(one, given, truth, device) for one in (old, new))
     answers = Answers(before, after, given, truth, retired, aliases)

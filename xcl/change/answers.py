@@ -17,19 +17,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xcl.change.matching import (
-    aliased,
-    for_labels,
-    labels_from,
-    matched,
-    near_chance,
-    numbered,
-    renamed,
-)
+from .matching import aliased, for_labels, labels_from, matched, near_chance, renamed
 from .models import identity
-from .names import Floats, Marks, Masks, Names, Rows, key_of, moved, within
+from .names import Floats, Marks, Masks, Names, Rows, block_size, key_of, moved, within
 from .numbers import with_classes
-from .predictions import Predictions, names_of
+from .predictions import Predictions, names_of, numbered
 from ..core.errors import InputError, listing
 from ..core.tasks import digest
 
@@ -113,7 +105,10 @@ class Answers:
         "False for free text among the answers or labels, such as a language model's refusal."
         declared = [side.has & side.found.declared for side in (self.old, self.new)]
         short = np.array([len(str(name).split()) <= 3 for name in self.classes])
-        plausible = short | ((self.old.has | self.new.has) & self.labelled)
+        plausible = short | self.old.has | self.new.has
+        if not self.labelled:  # only how often it is said can tell
+            counts = self.truth.sum(0)
+            plausible = short & (((counts >= 10) & self.new.has) | (20 * counts >= len(self.known)))
         return np.asarray(declared[0] | declared[1] | ((self.truth.sum(0) > 0) & plausible))
 
     @property
@@ -150,7 +145,8 @@ class Answers:
         if not self.has_inputs:
             return np.ones(len(self.inputs))
         counts = np.bincount(codes := pd.factorize(np.array(self.keys, object))[0])
-        return np.asarray(np.where(counts >= 10 * np.median(counts), 1.0, counts)[codes])
+        common = (counts >= 10 * np.median(counts)) & (len(counts) >= 30)
+        return np.asarray(np.where(common, 1.0, counts)[codes])
 
     @cached_property
     def sure(self) -> Masks:
@@ -225,7 +221,7 @@ class Side:
     @cached_property
     def sureness(self) -> Floats:
         "How far each answer is from another."
-        size = max(1, 2**21 // len(self.has))
+        size = block_size(len(self.has))
         blocks = (slice(at, at + size) for at in range(0, len(self.right), size))
         return np.concatenate([np.abs(self.margins(rows)).min(1) for rows in blocks])
 
@@ -313,7 +309,7 @@ def _check_cut(old: Predictions, labels: Predictions) -> None:
 
 
 def _retired(given: Iterable[Any], names: Names) -> Masks:
-    retired = [given] if isinstance(given, str | int) else list(given)
+    retired = [given] if np.isscalar(given) else list(() if given is None else given)
     if unknown := [name for name in retired if names.find(name) < 0]:
         raise InputError(
             f"There is no class {listing(unknown)} to retire; they are {listing(names.names)}."

@@ -170,7 +170,7 @@ def _of_flips(answers: Answers, rows: Masks, by_group: Any, limits: Thresholds) 
     )
     yield Check("group", metrics.AGREEMENT, *on, least, **by_group)
     if answers.bands and not answers.labelled:
-        yield Check("all", metrics.ERROR, answers, rows, _spread(answers))
+        yield Check("all", metrics.ERROR, answers, rows, _spread(answers), _spread(answers) / 4)
 
 
 def _spread(answers: Answers) -> float:

@@ -81,7 +81,8 @@ def replacing_audit(folder: Path) -> Iterator[Path]:
         _delete(folder / PREVIOUS)
 
 
-def set_aside(folder: Path) -> None:
+def set_aside(folder: Path, inputs: Iterable[str | Path] = ()) -> None:
+    check_free(folder, inputs)
     if (folder / "audit.json").exists():
         with scratch_folder(folder / ".audit.partial"):
             _set_aside(folder)

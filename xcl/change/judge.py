@@ -66,7 +66,7 @@ def judge(
 ) -> Verdict:
     "Run every check, look for causes, and say what was found."
     seen = answers.kept & (train.holds_inputs() if train else False)
-    views = [answers.kept & ~seen, *[answers.kept] * bool(seen.any())]
+    views = [answers.kept & ~seen, answers.kept] if seen.any() else [answers.kept]
     checks = [checks_of(answers, rows, groups or {}, limits) for rows in views]
     alpha = limits.alpha / max(1, sum(c.testable for own in checks for c in own) + bool(causes))
 
@@ -95,7 +95,9 @@ def judge(
         said = [one.sentence for one in (found[0], why.get(found[0])) if one]
         return Verdict(False, f"Failed. {' '.join(said)}", found, *rest)
     if unsettled:
-        return Verdict(None, _too_few(*unsettled[0], seen, figures["needed"]), [], *rest)
+        return Verdict(
+            None, _too_few(*unsettled[0], seen, figures["needed"], limits.alpha), [], *rest
+        )
     if answers.can_probe and not train:
         notes.append("Without the training rows, a shortcut that no input here holds is missed.")
     return Verdict(True, _passed(checks[0], limits.alpha), [], *rest)
@@ -191,27 +193,29 @@ def _unsettled(checks: list[list[Check]], alpha: float) -> list[tuple[Check, int
     return sorted(found, key=lambda one: one[0].metric is not metrics.AT_WORST)
 
 
+def _overall(checks: list[Check]) -> list[Check]:
+    "Those that every pass rests on."
+    return [check for check in checks if check.kind == "all" and not np.isnan(check.large)]
+
+
 def _needed(checks: list[Check], unsettled: list[tuple[Check, int]], alpha: float) -> int:
-    given = len(checks[0].rows)
-    overall = [(c, 0) for c in checks if c.kind == "all" and not np.isnan(c.large)]
-    needed = max(rows_for(check, at, given, alpha) for check, at in unsettled or overall)
+    given, slices = len(checks[0].rows), unsettled or [(check, 0) for check in _overall(checks)]
+    needed = max(rows_for(check, at, given, alpha) for check, at in slices)
     return max(needed, round(1.25 * given)) if unsettled else min(needed, given)
 
 
-def _too_few(check: Check, at: int, seen: Masks, needed: int) -> str:
-    why, count = wording.why_unsettled(check, at), f"{len(seen):,} cannot tell"
+def _too_few(check: Check, at: int, seen: Masks, needed: int, alpha: float) -> str:
     if 2 * seen.sum() > len(seen):
-        return (
-            f"Too few inputs: the training rows hold {seen.sum():,} of the {len(seen):,}; "
-            f"about {check.needed(at, 0.05):,.0f} others would do."
-        )
-    enough = f"; about {needed:,} would do" * why.startswith("They do not")
-    return f"Too few inputs: {count}{enough}. {why}"
+        held = f"the training rows hold {seen.sum():,} of the {len(seen):,}"
+        return f"Too few inputs: {held}; about {check.needed(at, alpha):,.0f} others would do."
+    if doubt := wording.doubt(check, at):  # more inputs of this kind would not settle it
+        return f"Too few inputs: {len(seen):,} cannot tell. {doubt}"
+    count = f"{len(seen):,} cannot tell; about {needed:,} would do"
+    return f"Too few inputs: {count}. They do not rule out {wording.large_fall(check, at)}."
 
 
 def _passed(checks: list[Check], alpha: float) -> str:
-    overall = [c for c in checks if c.kind == "all" and not np.isnan(c.large)]
-    falls = " and ".join(dict.fromkeys(wording.large_fall(check, 0) for check in overall))
+    falls = " and ".join(dict.fromkeys(wording.large_fall(check, 0) for check in _overall(checks)))
     return (
         f"Passed. The new model is nowhere clearly worse. At {100 * (1 - alpha):g}% confidence, "
         f"that rules out {falls}."

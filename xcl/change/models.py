@@ -6,6 +6,7 @@
 __all__ = ['Answer', 'WAITS', 'asked', 'identity', 'of_box', 'deciding_estimator', 'patiently']
 
 # %% ../../nbs/change/03_models.ipynb #9f835ffb
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,7 +17,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .names import Floats, Names
+from .names import Floats, Names, block_size
 from xcl.change.predictions import (
     Decision,
     Predictions,
@@ -46,7 +47,7 @@ def asked(
         copy_of = [first.setdefault(identity(x), row) for row, x in enumerate(given)]
         distinct = [given[row] for row in first.values()]
         batches = [distinct[at : at + size] for at in range(0, len(distinct), size)]
-        found = stacked([_whole(answer(batch), batch) for batch in progress(batches, "Auditing")])
+        found = stacked([answer(batch) for batch in progress(batches, "Auditing")])
         if len(distinct) < len(given):
             found = found.take(np.searchsorted(list(first.values()), copy_of))
         return found
@@ -67,12 +68,14 @@ def _answerer(model: Any, rule: Decision | None, multi_label: bool | None) -> tu
         scoring = scoring_of(estimator)
         return partial(_of_estimator, estimator, scoring, rule), _batch_for(scoring.classes)
     if not hasattr(model, "logits"):
-        return partial(_of_function, model, rule, multi_label), 256
+        return partial(patiently, partial(_of_function, model, rule, multi_label)), 256
     if function is None:
         size = min(_batch_for(model.classes), getattr(model, "at_once", 4096))
         return lambda inputs: of_box(model, model.logits(inputs), rule), size
     _check_order(model.classes, function)
-    return partial(_of_wrapped, model, rule), min(_batch_for(model.classes), model.batch_size)
+    return partial(patiently, partial(_of_wrapped, model, rule)), min(
+        _batch_for(model.classes), model.batch_size
+    )
 
 
 def of_box(box: Any, logits: Floats, rule: Decision | None = None, **how: Any) -> Predictions:
@@ -85,7 +88,7 @@ def of_box(box: Any, logits: Floats, rule: Decision | None = None, **how: Any) -
 
 # %% ../../nbs/change/03_models.ipynb #dedb5dc1
 def _batch_for(classes: list[Any]) -> int:
-    return int(np.clip(2**21 // len(classes), 1, 4096))
+    return min(block_size(len(classes)), 4096)
 
 
 def _whole(found: Predictions, inputs: list[Any]) -> Predictions:
@@ -132,14 +135,14 @@ def _check_order(classes: list[Any], function: Any) -> None:
 
 
 def _of_function(function: Any, rule: Any, multi_label: Any, inputs: list[Any]) -> Predictions:
-    found = logged(patiently(function, inputs), "function's answers", multi_label, rule)
+    found = logged(function(inputs), "function's answers", multi_label, rule)
     own = _own_classes(function)
     unnamed = found.declared and found.classes == list(range(len(own)))
     return replace(found, classes=own) if unnamed else found
 
 
 def _of_wrapped(box: Any, rule: Any, inputs: list[Any]) -> Predictions:
-    reply = patiently(box.function, inputs)
+    reply = box.function(inputs)
     if not are_labels(reply, box.classes, box.output):
         return of_box(box, box.logits_of(reply, inputs), rule)
     # An answer that is none of its classes stays what it is, and is wrong.
@@ -153,12 +156,15 @@ def _of_wrapped(box: Any, rule: Any, inputs: list[Any]) -> Predictions:
 WAITS = [0.2, 1, 4, 10]  # seconds
 
 
-def patiently(function: Callable[[list[Any]], Any], inputs: list[Any]) -> Any:
-    for wait in WAITS:
-        try:
-            return function(inputs)
-        except (InputError, TypeError, AttributeError, NameError, AssertionError):
+def patiently(answer: Answer, inputs: list[Any], tries: int = 0) -> Predictions:
+    try:
+        return _whole(answer(inputs), inputs)
+    except (InputError, TypeError, AttributeError, NameError, AssertionError):
+        raise
+    except Exception:
+        if tries == len(WAITS):
             raise
-        except Exception:
-            time.sleep(wait)
-    return function(inputs)
+    time.sleep(WAITS[tries])
+    size = math.ceil(len(inputs) / 4)
+    quarters = (inputs[at : at + size] for at in range(0, len(inputs), size))
+    return stacked([patiently(answer, quarter, tries + 1) for quarter in quarters])

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from .names import Floats, Names
-from .predictions import Predictions, logged, logits_from, of_logits, quantities
+from .predictions import Predictions, logged, logits_from, numbered, of_logits, quantities
 from ..core.errors import InputError
 
 # %% ../../nbs/change/04_numbers.ipynb #10481778
@@ -101,10 +101,22 @@ def as_codes(found: Predictions) -> Predictions:
     return logged([None if np.isnan(x) else f"{x:.12g}" for x in quantities(found)], "answers")
 
 # %% ../../nbs/change/04_numbers.ipynb #fba5bc07
+def _are_quantities(old: Predictions, new: Predictions, labels: Predictions) -> bool:
+    "Whole numbers in a log are too, if they are seldom exact or often beyond the labels' range."
+    if labels.numbers is not None:
+        return True
+    if any(one.declared or one.multi_label or not numbered(one) for one in (old, new, labels)):
+        return False
+    truth, said = quantities(labels), np.array([quantities(old), quantities(new)])
+    beyond = said[(said < np.nanmin(truth)) | (said > np.nanmax(truth))]
+    seldom_exact = len(labels.classes) > 100 and (said == truth).mean(1).max() < 0.1
+    return bool(seldom_exact or (len(np.unique(beyond)) >= 5 and len(beyond) >= len(truth) / 20))
+
+
 def with_classes(old: Predictions, new: Predictions, labels: Predictions | None) -> list[Any]:
     "The same three, with classes where they had numbers; and the `Bands`, or None."
     scored = [version for version in (old, new) if version.numbers is not None]
-    if not scored and (labels is None or labels.numbers is None):
+    if not scored and (labels is None or not _are_quantities(old, new, labels)):
         return [old, new, labels, None]
     two = labels is not None and labels.numbers is None and len(labels.classes) <= 2
     if not (two or any(version.rule for version in scored)):

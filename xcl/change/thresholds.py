@@ -29,8 +29,8 @@ class Thresholds(Settings):
         for item in fields(self):
             if (value := getattr(self, item.name)) > 1:
                 raise InputError(f"{item.name}={value!r} must be a share, such as 0.1 for 10 %.")
-        if not (0 < self.alpha <= 0.5 and self.must_see):
-            raise InputError("must_see must be above 0, and alpha above 0 and at most 0.5.")
+        if not (0 < self.alpha < 1 and self.must_see):
+            raise InputError("must_see must be above 0, and alpha between 0 and 1.")
 
     @property
     def large(self) -> float:

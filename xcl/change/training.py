@@ -6,7 +6,7 @@
 __all__ = ['some', 'training_rows', 'Training', 'far_more', 'trace_class', 'suspect_rows']
 
 # %% ../../nbs/change/12_training.ipynb #9c60c6d7
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from scipy.special import expit
 
 from .answers import Answers, likeness
 from .findings import Finding
+from .matching import labels_from
 from .names import Floats, Masks, Names, Rows, column
 from .predictions import as_list, names_of
 from .wording import went_to
@@ -36,7 +37,10 @@ def training_rows(train: Any, check: Callable[[Any], list[Any]]) -> tuple[list[A
         raise InputError(f"Give train=(inputs, labels), or a Task, not a {type(train).__name__}.")
     if not (inputs := check(train[0])):
         raise InputError("train= has no rows; give those that the new model learned from.")
-    return inputs, train[1]
+    labels = list(train[1]) if isinstance(train[1], Iterator) else train[1]
+    if (count := len(labels_from(labels, "training labels"))) != len(inputs):
+        raise InputError(f"There are {len(inputs):,} training inputs but {count:,} labels.")
+    return inputs, labels
 
 
 class Training:
@@ -45,10 +49,6 @@ class Training:
     def __init__(self, answers: Answers, inputs: list[Any], labels: Iterable[Any]) -> None:
         self.answers, self.inputs = answers, inputs
         self.marks = answers.read_labels(labels)
-        if len(self.marks) != len(inputs):
-            raise InputError(
-                f"There are {len(inputs):,} training inputs but {len(self.marks):,} labels."
-            )
         is_table = isinstance(labels, pd.DataFrame) and labels.shape[1] > 1  # its columns name them
         self.labels = self.marks.named(slice(None)) if is_table else as_list(labels)
         by_class = self.marks.says.tocsc()
