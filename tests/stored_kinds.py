@@ -135,6 +135,15 @@ def write_audit():
     (KINDS / "audited.json").write_text(json.dumps(fixed[0].tolist()))
 
 
+def write_audit_of_format_2():
+    with chdir(KINDS / "audited"):
+        sources = {"old": "old", "new": "new", "file": "watched.csv", "train": "new.csv"}
+        audit_of(sources, {}, "cpu").save("audit-2")
+        for pattern in "*.html", "*.csv", "*.md":
+            for file in Path("audit-2").glob(pattern):
+                file.unlink()
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         for kind in RUNS:
@@ -142,3 +151,5 @@ if __name__ == "__main__":
                 write_run(kind)
         if not (KINDS / "audited").exists():
             write_audit()
+        if not (KINDS / "audited/audit-2").exists():
+            write_audit_of_format_2()

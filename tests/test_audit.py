@@ -147,3 +147,14 @@ def test_thresholds_are_the_users():
     )
     assert xcl.audit(old, new, texts, labels).passed is False
     assert xcl.audit(old, new, texts, labels, min_drop=0.05, min_slice_drop=0.5).passed is True
+
+
+def test_a_model_whose_numbered_classes_were_swapped_is_repaired(tiny):
+    def numbered(texts, labels):
+        return texts, [list(CUES).index(label) for label in labels]
+
+    encoder, (texts, labels) = tiny(hidden_size=64, initializer_range=0.02), rows(240, 1)
+    week = numbered(texts, swapped(labels))
+    old, new = (FrozenClassifier(encoder).add(*given) for given in (numbered(*rows(240, 0)), week))
+    fixed = xcl.repair(new, xcl.audit(old, new, *numbered(*rows(240, 2)), train=week))
+    assert fixed.repair.helped and fixed.repair.audit.passed

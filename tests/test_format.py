@@ -51,14 +51,23 @@ def test_a_run_of_each_kind_answers_as_it_did_and_goes_on(kind, tmp_path):
         assert xcl.results(tmp_path / "run").task.unique().tolist() == ["task 0", "task 1"]
 
 
-def test_a_stored_audit_is_repaired_as_it_was(tmp_path, monkeypatch):
+@pytest.mark.parametrize("audit", ["audit", "audit-2"])
+def test_a_stored_audit_is_repaired_as_it_was(audit, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(KINDS / "audited", tmp_path / "audited"))
-    stored = Verdict.from_dict(json.loads(Path("audit/audit.json").read_text()))
+    stored = Verdict.from_dict(json.loads(Path(audit, "audit.json").read_text()))
     assert stored.classes.iloc[0, :4].tolist() == ["positive", 48, 1, 0]
     assert stored.findings.subject.tolist() == ["positive", "negative"]
     # Its evaluated texts are its training texts with a full stop, so they cannot earn a pass.
-    assert main(["repair", "audit", "--out=again"]) == 3
+    assert main(["repair", audit, "--out=again"]) == 3
     expected = json.loads((KINDS / "audited.json").read_text())
     for folder in "fixed", "again":
         found = Classifier.wrap(folder).predict_proba(["the wine bad today"])[0]
         assert found == pytest.approx(expected, abs=2e-3)
+
+
+def test_an_audit_of_format_1_knows_its_files_by_the_rows_that_it_read(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(KINDS / "audited", tmp_path / "audited"))
+    with open("watched.csv", "a") as file:
+        file.write("the soup today,\n")  # with no label, which format 1 left out
+    assert main(["repair", "audit", "--out=again"]) == 3
+    assert main(["repair", "audit-2", "--out=other"]) == 2

@@ -150,7 +150,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                    'xcl.api.repairing._cleaned': ('api/repair.html#_cleaned', 'xcl/api/repairing.py'),
                                    'xcl.api.repairing._decided': ('api/repair.html#_decided', 'xcl/api/repairing.py'),
                                    'xcl.api.repairing._paired': ('api/repair.html#_paired', 'xcl/api/repairing.py'),
-                                   'xcl.api.repairing._repair_pictures': ('api/repair.html#_repair_pictures', 'xcl/api/repairing.py'),
+                                   'xcl.api.repairing._retrained': ('api/repair.html#_retrained', 'xcl/api/repairing.py'),
                                    'xcl.api.repairing._rows_to_mend': ('api/repair.html#_rows_to_mend', 'xcl/api/repairing.py'),
                                    'xcl.api.repairing._to_check_on': ('api/repair.html#_to_check_on', 'xcl/api/repairing.py'),
                                    'xcl.api.repairing._trainable': ('api/repair.html#_trainable', 'xcl/api/repairing.py'),

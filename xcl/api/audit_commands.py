@@ -13,8 +13,6 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from .auditing import Audit, as_json, audit, opened, write_csv
 from ..change.folder import FORMAT, scratch_folder, set_aside
 from ..change.thresholds import Thresholds
@@ -156,7 +154,7 @@ def repair_files(
     if now != sources["digest"]:
         raise InputError("The model or the files have changed since the audit; audit them again.")
     if check:
-        if "old" not in sources or not np.all(result.answers.askable):
+        if "old" not in sources or result.answers.given[0].askable is not True:
             raise InputError("The old version cannot be asked about other rows; leave out --check.")
         options["check"] = _training_rows(check, _wanted(sources, [new]))
     fixed = repair(sources["new"], result, device=device, **options)

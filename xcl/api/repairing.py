@@ -52,35 +52,33 @@ def repair(
     **options: Any,  # epochs, lr, batch_size or weight_decay, for fine-tuning
 ) -> Any:  # a model that explains, predicts and saves as `new` does
     "A repaired copy of `new`. Its `.repair` says what that fixed and what it cost."
-    if isinstance(result, Audit) and isinstance(result.causes, MarkCauses):
-        mending = {"accept": accept, "refuse": refuse, "ignore": ignore}
-        return _repair_pictures(new, result, train, check, mending, seed, device, options)
-    if isinstance(train, tuple | list) and train and are_pictures(train[0]):
+    of_pictures = isinstance(result, Audit) and isinstance(result.causes, MarkCauses)
+    if not of_pictures and isinstance(train, tuple | list) and train and are_pictures(train[0]):
         raise InputError(
             "An image model is repaired by its audit: repair(new, audit(..., train=))."
         )
-    ignored, (box, causes, memory) = as_phrases(ignore), _trainable(new, device, options)
-    rows = _rows_to_mend(box, result, train, ignored)
-    found = [
-        one
-        for one in chosen([] if result is None else result.found, accept, refuse)
-        if one.remedies
-    ]
-    exact = isinstance(box, FrozenClassifier)
-    mended = mend(rows, found, causes, ignored, share=None if exact else SHARE)
-
-    inputs, labels, checked_on, spare = _to_check_on(box, result, check, rows)
-    if mended.changes.empty:
-        fixed = tried = twin(box)
-    elif exact:  # the spare rows go back in once they have served
-        tried = resummed(box, rows, mended, spare)
-        fixed = resummed(box, rows, mended) if len(spare) else tried
+    ignored, causes = as_phrases(ignore), MarkCauses() if of_pictures else WordCauses()
+    if of_pictures and result is not None:
+        check_trainable(box := opened(new, device, result.answers.inputs), options)
     else:
-        replay = _cleaned(memory, rows, mended, spare)
-        fixed = tried = trained_on(box, rows, mended, spare, replay, seed, **options)
+        box, memory = _trainable(new, device, options)
+    rows = _rows_to_mend(box, result, train, ignored)
+    found = [] if result is None else result.found
+    found = [one for one in chosen(found, accept, refuse) if one.remedies]
+    inputs, labels, checked_on, spare = _to_check_on(box, result, check, rows)
+
+    if of_pictures and result is not None:
+        mended = result.mend(accept, refuse, ignored)
+        fixed = as_given(new, tried := repaired(box, rows, mended, seed, **options))
+    else:
+        mended = mend(
+            rows, found, causes, ignored, None if isinstance(box, FrozenClassifier) else SHARE
+        )
+        tried, fixed = _retrained(box, rows, mended, spare, memory, seed, options)
 
     before, after = (_decided(model, inputs, labels, result) for model in (box, tried))
-    answers = _paired(before, after, inputs, labels, result)
+    # The damaged model may be far better under another order of its classes: that is its fault.
+    answers = _paired(before, after, inputs, labels, result, trusted=True)
     effects = effects_of(found, ignored, answers, causes)
     fixed.repair = Repair.of(effects, answers, mended.changes, checked_on)
     if result is not None:
@@ -88,36 +86,27 @@ def repair(
     return fixed
 
 # %% ../../nbs/api/04_repair.ipynb #76b683b9
-def _repair_pictures(
-    new: Any,
-    result: Audit,
-    train: Any,
-    check: Any,
-    mending: dict[str, Any],
-    seed: int,
-    device: Device,
-    options: dict[str, Any],
-) -> Any:
-    box: Any = opened(new, device, result.answers.inputs)
-    check_trainable(box, options)
-    rows, mended = _rows_to_mend(box, result, train, []), result.mend(**mending)
-    found = [f for f in chosen(result.found, mending["accept"], mending["refuse"]) if f.remedies]
-    inputs, labels, checked_on, _ = _to_check_on(box, result, check, rows)
-    tried = repaired(box, rows, mended, seed, **options)
-    before = result.answers.given[1] if check is None else _decided(box, inputs, labels, result)
-    after = _decided(tried, inputs, labels, result)
-    answers = _paired(before, after, inputs, labels, result)
-    effects, fixed = effects_of(found, [], answers, result.causes), as_given(new, tried)
-    fixed.repair = Repair.of(effects, answers, mended.changes, checked_on)
-    fixed.repair.audit = _audit_again(result, after, inputs, labels, result.causes)
-    return fixed
+def _retrained(
+    box: Any, rows: Training, mended: Mended, spare: Any, memory: Any, seed: int, options: Any
+) -> tuple[Any, Any]:
+    "A text model to measure, which has not trained on the `spare` rows, and the one to return."
+    if mended.changes.empty:
+        tried = twin(box)
+    elif isinstance(box, FrozenClassifier):
+        tried = resummed(box, rows, mended, spare)
+        if len(spare):  # they go back in once they have served
+            return tried, resummed(box, rows, mended)
+    else:
+        replay = _cleaned(memory, rows, mended, spare)
+        tried = trained_on(box, rows, mended, spare, replay, seed, **options)
+    return tried, tried
 
 # %% ../../nbs/api/04_repair.ipynb #0611d2cd
-def _trainable(new: Any, device: Device, options: dict[str, Any]) -> tuple[Any, Causes, Any]:
-    "The black box, its causes, and a run's remembered examples."
+def _trainable(new: Any, device: Device, options: dict[str, Any]) -> tuple[Any, Any]:
+    "The black box, and a run's remembered examples."
     is_run = isinstance(new, str | Path) and Path(new, "run.json").exists()
     new = load(new, device) if is_run and Run(new).kind == "lle" else new
-    box, causes = Classifier.wrap(new, device), WordCauses()
+    box = Classifier.wrap(new, device)
     if not can_train(box):
         raise InputError(
             f"xcl cannot train this model, {box.description}; "
@@ -129,8 +118,8 @@ def _trainable(new: Any, device: Device, options: dict[str, Any]) -> tuple[Any, 
     if spare := [name for name in options if name not in allowed]:
         raise InputError(f"The repair of {box.description} takes no {listing(spare)}.")
     if not isinstance(new, LLE):
-        return box, causes, None
-    return box, causes, new.learning.codebook.for_model(new.memory.labelled(), box)
+        return box, None
+    return box, new.learning.codebook.for_model(new.memory.labelled(), box)
 
 
 def _rows_to_mend(box: Any, result: Audit | None, train: Any, ignored: list[str]) -> Training:
@@ -185,14 +174,16 @@ def _decided(model: Any, inputs: list[Any], labels: Any, result: Audit | None) -
     return predictions_of(replace(rule, model_or_scores=model) if rule else model, inputs, labels)
 
 
-def _paired(old: Any, new: Any, inputs: list[Any], labels: Any, result: Audit | None) -> Answers:
+def _paired(
+    old: Any, new: Any, inputs: list[Any], labels: Any, result: Audit | None, trusted: bool = False
+) -> Answers:
     "With the audit's aliases and retired classes."
     if result is None:
-        return Answers(old, new, inputs, labels)
+        return Answers(old, new, inputs, labels, trusted=trusted)
     known = Names([*old.classes, *new.classes, *(labels.classes if labels else [])])
     retired = compress(result.answers.classes, result.answers.retired)
     retired_here = [name for name in retired if known.find(name) >= 0]
-    return Answers(old, new, inputs, labels, retired_here, result.answers.aliases)
+    return Answers(old, new, inputs, labels, retired_here, result.answers.aliases, trusted)
 
 
 def _audit_again(
@@ -201,7 +192,7 @@ def _audit_again(
     "With the rows as they were, so that the same causes are suspected."
     (old, _, own), same = result.answers.given, inputs is result.answers.inputs
     if not same:
-        if old.ask is None or not np.all(old.askable):  # a log knows no other inputs
+        if old.ask is None or old.askable is not True:  # a log, or a run with several heads
             return None
         old = replace(old.ask(inputs), ask=old.ask)
     answers = _paired(old, after, inputs, own if same else labels, result)

@@ -37,6 +37,7 @@ class Answers:
         labels: Predictions | None = None,  # from `labels_from`
         retired: Iterable[Any] = (),
         aliases: Mapping[Any, Any] | None = None,
+        trusted: bool = False,  # the classes are known to match, however implausible the result
     ) -> None:
         _check_lengths(old, new, inputs, labels)
         self.given, self.aliases = (old, new, labels), dict(aliases or {})
@@ -50,7 +51,7 @@ class Answers:
             one if was.numbers is None else renamed(one, self.aliases)
             for one, was in zip((old, new), self.given[:2], strict=True)
         )
-        old, new, labels, self.order = matched(old, new, labels)
+        old, new, labels, self.order = matched(old, new, labels, trusted)
         self.multi_label = _is_multi_label(old, new, labels)
 
         self.names, truth = Names(), labels or old

@@ -147,7 +147,9 @@ _SETTLE = (
 )
 
 # %% ../../nbs/change/05_matching.ipynb #57dba805
-def matched(old: Predictions, new: Predictions, labels: Predictions | None) -> list[Any]:
+def matched(
+    old: Predictions, new: Predictions, labels: Predictions | None, trusted: bool = False
+) -> list[Any]:
     "The three under common names, and the names that numbered labels count."
     order = _order(old, new, labels)
     sides: dict[str, Any] = {"old": old, "new": new, "labels": labels}
@@ -160,10 +162,11 @@ def matched(old: Predictions, new: Predictions, labels: Predictions | None) -> l
     loose = numbered(old) or "old" in guessed
     _check_shared(**sides)
     old, new, labels = sides["old"], sides["new"], sides["labels"]
-    if labels is not None:
+    if labels is not None and not trusted:
         by_position = bool({"old", "labels"} & (guessed | unnamed))
         check_match("old", old, labels, by_position, any_order=by_position or loose)
-    if "new" in guessed | unnamed:  # numbered like the old model, a bad one simply fails
+    # Numbered like the old model, a bad new one simply fails.
+    if "new" in guessed | unnamed and not trusted:
         check_match("new", new, labels or old, guessed == {"new"}, "old" not in guessed)
     return [old, new, labels, order if "labels" in guessed else new.classes]
 
