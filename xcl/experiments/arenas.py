@@ -142,5 +142,5 @@ ARENAS = {
     "reviews": Arena(reviews, tfidf, ["shortcut", "negations", "starved"], 24, 4),
     "frozen": Arena(partial(topics, max_words=40, held=450), frozen, ON_CLASSES, 20, 4),
     "intents": Arena(intents, frozen, ON_CLASSES, 2, 2),
-    "fine-tuned": Arena(short_reviews, finetuned, ["shortcut", "rule"], 7, 1),
+    "fine-tuned": Arena(short_reviews, finetuned, ["shortcut", "rule"], 6, 1),
 }
