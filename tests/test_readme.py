@@ -37,7 +37,8 @@ def final_accuracy(name):
 
 def test_every_figure_is_that_of_its_stored_result():
     trials = read_trials(RESULTS / "audit")
-    harmful, harmless = trials.failed[trials.took], trials.failed[trials.harmless]
+    verdicts = trials[trials.arena != "intents"].groupby("truth").verdict
+    worse, fine = map(verdicts.get_group, ["clearly worse", "no worse"])
     quality = stored("bench/minilm-median-quality")
     cost = stored("bench/minilm-median-costs").set_index("method").predictions
     reviews = [str((quality.method == name).sum()) for name in ("shap Partition", "Gates")]
@@ -47,7 +48,7 @@ def test_every_figure_is_that_of_its_stored_result():
         return [*share, f"{cost[name]:.{digits}f}"]
 
     expected = [
-        [str(n) for n in (harmful.sum(), len(harmful), harmless.sum(), len(harmless))],
+        [str(n) for n in (sum(worse == "passed"), len(worse), sum(fine == "failed"), len(fine))],
         explainer("student", 2),
         explainer("Gates") + explainer("shap Partition") + reviews,
         [final_accuracy("amazon/accuracy")],
