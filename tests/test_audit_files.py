@@ -189,3 +189,11 @@ def test_each_task_has_its_own_split(audit):
     table = log(800, broken=200).assign(task=["a"] * 400 + ["b"] * 400)
     code, found = audit(table.assign(split=["val"] * 400 + ["train", "test"] * 200))
     assert (code, found["figures"]["inputs"]) == (1, 600)
+
+
+def test_a_short_sheet_of_answers_is_no_page_of_notes(audit):
+    with pd.ExcelWriter("log.xlsx") as book:
+        log().drop(columns="text").to_excel(book, sheet_name="web", index=False)
+        log(15, 15).drop(columns=["text", "label"]).to_excel(book, sheet_name="app", index=False)
+    code, error = audit(None, file="log.xlsx")
+    assert code == 2 and "[app]" in error

@@ -176,7 +176,7 @@ TRUTHS = {"expected", "true", "truth", "gold", "actual", "correct"}
 
 # %% ../../nbs/text/03_rows.ipynb #20bc6293
 def _sheets(path: Path, wanted: Wanted) -> dict[str, tuple[Table, Layout]]:
-    "Each table that has rows to judge. A short one without the columns is a page of notes."
+    "Each table that has rows to judge. A short one with none of the columns is a page of notes."
     options, found = wanted.options, {}
     if not wanted.logs and is_plain_list(path, options):
         tables = {"": main_table(path, options)}
@@ -195,7 +195,8 @@ def _sheets(path: Path, wanted: Wanted) -> dict[str, tuple[Table, Layout]]:
                 raise NoColumn(f"{table.where} lacks the columns of {longest.where}; add them.")
             found[name] = table, layout
         except NoColumn as error:
-            if len(table.head) >= 20 or TEXTS & set(map(plain, table.columns)):
+            of_data = TEXTS | set(map(plain, longest.columns))
+            if len(table.head) >= 20 or of_data & set(map(plain, table.columns)):
                 raise
             notice(f"Left out: {error}")
     return found
