@@ -63,15 +63,15 @@ website:
             - guides/glossary.ipynb
             - section: Results
               contents:
-                - experiments/30_audit_results.ipynb
-                - experiments/21_speed.ipynb
-                - experiments/23_new_classes.ipynb
-                - experiments/32_photo_results.ipynb
-                - experiments/01_text_benchmarks.ipynb
-                - experiments/22_kinds.ipynb
-                - experiments/02_vision_benchmarks.ipynb
-                - experiments/11_lle_results.ipynb
-                - experiments/12_icl_results.ipynb
+                - experiments/trials/08_audit_results.ipynb
+                - experiments/speed/09_speed_results.ipynb
+                - experiments/speed/12_new_classes.ipynb
+                - experiments/speed/10_photo_results.ipynb
+                - experiments/papers/06_text_benchmarks.ipynb
+                - experiments/speed/11_kinds.ipynb
+                - experiments/papers/11_vision_benchmarks.ipynb
+                - experiments/papers/05_lle_results.ipynb
+                - experiments/papers/10_icl_results.ipynb
             - guides/promises_and_limits.ipynb
             - guides/credits.ipynb
             - guides/changelog.ipynb

@@ -27,7 +27,7 @@ from transformers import TokenizersBackend
 
 import xcl
 from xcl.cli import main
-from xcl.core.runs import Run
+from xcl.learn.runs import Run
 
 FOLDER, POINTS, WRITES, *ARGUMENTS = sys.argv[1:]
 OUT, BALLAST = Path(FOLDER, "run"), Path(FOLDER, "ballast")

@@ -19,11 +19,11 @@ import transformers
 from peft import LoraConfig, get_peft_model
 
 import xcl
-from xcl.api.audit_commands import audit_of
 from xcl.cli import main
+from xcl.cli.audit import audit_of
 from xcl.text import LLE, Classifier, FrozenClassifier, Pair, Student
 from xcl.vision import ICL, Frozen
-from xcl.vision.frozen import ClosedForm
+from xcl.vision.learners.frozen import ClosedForm
 
 KINDS = Path(__file__).resolve().with_name("format-2")
 BERT = KINDS.parent / "format-1/resumable/bert2"

@@ -24,9 +24,9 @@ from transformers import (
 import xcl
 from xcl.cli import main
 from xcl.core.tasks import make_task
-from xcl.explain.teachers import Perturbations
+from xcl.explain.student.teachers import Perturbations
 from xcl.text import LLE, LRP, Classifier, Explanation, Lime, Pair, Student, compare, faithfulness
-from xcl.text.models import own_weights
+from xcl.text.models.pretrained import own_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::xcl.Notice")
 

@@ -14,7 +14,7 @@ from sklearn.svm import SVC, LinearSVC
 from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer, pipeline
 
 import xcl
-from xcl.api.versions import explain_versions
+from xcl.cli.compare import explain_versions
 from xcl.text import LLE, Classifier, Lime, Pair, Student
 
 pytestmark = pytest.mark.filterwarnings("ignore::xcl.Notice", "ignore:fan_in_fan_out")

@@ -15,10 +15,9 @@ import pytest
 from PIL import Image
 
 import xcl
-from xcl.api import commands
-from xcl.cli import main
-from xcl.core import draw
-from xcl.core.runs import writing
+from xcl.cli import commands, main
+from xcl.core import display
+from xcl.learn.runs import writing
 from xcl.text import Lime, Student, faithfulness
 
 
@@ -148,16 +147,16 @@ def test_an_out_that_cannot_be_written_is_found_first(run, reviews):
 
 
 def test_a_piped_run_says_how_long_it_will_take(learn, monkeypatch):
-    monkeypatch.setattr(draw, "_last_line", 0)
-    monkeypatch.setattr(draw, "time", Mock(monotonic=itertools.count(0, 40).__next__))
+    monkeypatch.setattr(display, "_last_line", 0)
+    monkeypatch.setattr(display, "time", Mock(monotonic=itertools.count(0, 40).__next__))
     assert "Fine-tuning: 1 of 2, about 80 s left\n" in learn()[2]  # two reads after the start
 
 
 def test_the_time_left_is_the_pace_so_far(monkeypatch, caplog):
-    monkeypatch.setattr(draw, "_last_line", 0)
-    monkeypatch.setattr(draw, "time", clock := Mock(**{"monotonic.return_value": 0}))
-    with caplog.at_level("INFO", draw.LOG.name):
-        for _ in draw.progress(range(3), "Work"):
+    monkeypatch.setattr(display, "_last_line", 0)
+    monkeypatch.setattr(display, "time", clock := Mock(**{"monotonic.return_value": 0}))
+    with caplog.at_level("INFO", display.LOG.name):
+        for _ in display.progress(range(3), "Work"):
             clock.monotonic.return_value += 40
     assert caplog.messages == ["Work: 1 of 3, about 80 s left", "Work: 2 of 3, about 40 s left"]
 
@@ -183,7 +182,8 @@ def test_a_file_is_explained_as_it_is_read_out_and_past_a_huge_text(learn, run, 
 
 def test_help_and_import_load_nothing_heavy():
     script = (
-        "import sys, xcl.cli, xcl.text; xcl.cli.make_parser().format_help(); print(*sys.modules)"
+        "import sys, xcl.cli, xcl.text; xcl.cli.program.make_parser().format_help(); "
+        "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"torch", "numpy", "pandas", "transformers"} & set(loaded)

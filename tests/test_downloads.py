@@ -10,9 +10,9 @@ from huggingface_hub import constants
 
 from xcl.core.downloads import download
 from xcl.core.errors import InputError
-from xcl.text import sources
-from xcl.text.data import inspect, load_stream
-from xcl.text.models import load_pretrained
+from xcl.text.data import named_sets as sources
+from xcl.text.data.stream import inspect, load_stream
+from xcl.text.models.pretrained import load_pretrained
 
 pytestmark = pytest.mark.filterwarnings("ignore::xcl.core.errors.Notice")
 

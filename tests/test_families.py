@@ -15,7 +15,8 @@ from transformers import (
 )
 
 import xcl
-from xcl.text import LLE, Classifier, Lime, Pair, Student, models
+from xcl.text import LLE, Classifier, Lime, Pair, Student
+from xcl.text.models import pretrained as models
 
 pytestmark = pytest.mark.filterwarnings("ignore::xcl.Notice", "ignore:`torch.jit.script`")
 

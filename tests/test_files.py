@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 from xcl.core.errors import InputError, Notice
 from xcl.core.tasks import Pair
-from xcl.text import data
-from xcl.text.data import inspect, load_stream, read_texts
+from xcl.text.data import stream as data
+from xcl.text.data.stream import inspect, load_stream, read_texts
 
 pytestmark = pytest.mark.filterwarnings("ignore::xcl.core.errors.Notice")
 
@@ -464,7 +464,7 @@ def test_the_sample_is_whole():
 
 
 def test_reading_imports_no_heavy_library():
-    code = "import sys, xcl.text.data as d; d.load_stream('sample'); print(*sys.modules)"
+    code = "import sys, xcl.text.data.stream as d; d.load_stream('sample'); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert {"torch", "transformers", "datasets"}.isdisjoint(done.stdout.split())
 

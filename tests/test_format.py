@@ -10,7 +10,7 @@ from stored_kinds import KINDS, RUNS, answer, task
 import xcl
 from xcl.change import Verdict
 from xcl.cli import main
-from xcl.core.runs import Run
+from xcl.learn.runs import Run
 from xcl.text import Classifier
 
 STORED = Path(__file__).with_name("format-1")

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import xcl
-from xcl.explain.teachers import Gradients, Perturbations
+from xcl.explain.student.teachers import Gradients, Perturbations
 from xcl.text import LLE, Classifier, FrozenClassifier, Gates, Pair, Student
 
 pytestmark = pytest.mark.filterwarnings("ignore::xcl.Notice")

@@ -9,11 +9,11 @@ import torch
 
 import xcl
 from xcl.core.tasks import Split, rng_for
-from xcl.explain.networks import Batch, Head
-from xcl.explain.tagger import Tagger
-from xcl.explain.teachers import Lesson
+from xcl.explain.student.networks import Batch, Head
+from xcl.explain.student.tagger import Tagger
+from xcl.explain.student.teachers import Lesson
 from xcl.text import LLE, LRP, Classifier, FrozenClassifier, Lime, Pair, Student
-from xcl.text.finetune import finetune
+from xcl.text.models.finetune import finetune
 
 pytestmark = pytest.mark.filterwarnings("ignore::xcl.Notice")
 

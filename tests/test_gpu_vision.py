@@ -11,12 +11,13 @@ from torch import nn
 
 import xcl
 from xcl import InputError
-from xcl.experiments import original_vcl
-from xcl.experiments.original_vcl import OriginalVCL
-from xcl.experiments.side_by_side import fit_together
-from xcl.vision import EWC, ICL, PDA, VCL, FineTune, Joint, Replay, fsm, learners, load_stream, ssr
-from xcl.vision.bayes import BayesianLinear, BayesianNet
-from xcl.vision.images import batch_numbers
+from xcl.experiments.papers import original_vcl
+from xcl.experiments.papers.original_vcl import OriginalVCL
+from xcl.experiments.papers.side_by_side import fit_together
+from xcl.vision import EWC, ICL, PDA, VCL, FineTune, Joint, Replay, fsm, load_stream, ssr
+from xcl.vision.data.images import batch_numbers
+from xcl.vision.learners import learner as learners
+from xcl.vision.learners.vcl import BayesianLinear, BayesianNet
 
 
 def mlp():

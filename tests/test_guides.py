@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from xcl.cli import make_parser
+from xcl.cli.program import make_parser
 
 NBS = Path(__file__).parent.parent / "nbs"
 PAGES = [NBS / "index.ipynb", *sorted(NBS.glob("guides/*.ipynb"))]

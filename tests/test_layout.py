@@ -1,54 +1,96 @@
-"""The notebooks can be read in order, the two halves stay apart, and guides use public names."""
+"""Folders are small, open with their whole and build on earlier ones; guides use public names."""
 
 import ast
 import json
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
+
+import pytest
 
 NBS = Path(__file__).parent.parent / "nbs"
 PACKAGE = NBS.parent / "xcl"
-LEVELS = {"core": 0, "tables": 1, "explain": 2, "learn": 3, "change": 4, "text": 5, "vision": 5}
-LEVELS |= {"show": 6, "api": 7, "experiments": 8, "cli": 9}
+FOLDERS = """
+core  explain  explain/explainers  explain/student  learn  tables  change
+text/data  text/models  text/explainers
+vision/data  vision/models  vision/learners  vision/saliency  vision/icl
+change/causes  text/lle  change/repair  show
+experiments  experiments/papers  experiments/speed  experiments/trials  cli
+""".split()  # noqa: SIM905
+PARTS = {folder.split("/")[0] for folder in FOLDERS}
+
+# These take texts or pictures alike, and so reach for the folders of both.
+ENTRY_POINTS = {"explain.checks", "learn.loading", "learn.learner_table", "change.auditing"}
+NOTEBOOKS = sorted(path for path in NBS.rglob("[0-9]*.ipynb") if "checkpoints" not in str(path))
 
 
-def part_of(path):
-    return "cli" if path.parent == NBS else path.parent.name
-
-
-NOTEBOOKS = sorted(NBS.rglob("[0-9]*.ipynb"), key=lambda path: (LEVELS[part_of(path)], path))
+def cells(path, kind):
+    found = json.loads(path.read_text("utf-8"))["cells"]
+    return ["".join(cell["source"]) for cell in found if cell["cell_type"] == kind]
 
 
 def code(path):
-    cells = json.loads(path.read_text("utf-8"))["cells"]
-    return "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    return "\n".join(cells(path, "code"))
 
 
-def parts_used(source):
-    """The parts of xcl that `source` imports, or reaches through the lazy `xcl.` attributes."""
-    names = re.findall(r"\bxcl\.(\w+)", source)
-    for imported in re.findall(r"from xcl import (.+)", source):
-        names += re.findall(r"\w+", imported)
-    return set(names) & set(LEVELS)
+def folder_of(path):
+    return path.parent.relative_to(NBS).as_posix()
 
 
-def test_every_way_of_reaching_a_part_is_seen():
-    source = "import xcl.core.runs\nfrom xcl import Task, show\nxcl.vision.ICL\nxcl.load(path)"
-    assert parts_used(source) == {"core", "show", "vision"}
+def module_of(path):
+    return f"{folder_of(path).replace('/', '.')}.{path.stem.partition('_')[2]}"
 
 
-def test_a_notebook_imports_only_earlier_ones():
-    earlier = set()
-    for path in NOTEBOOKS:
-        imported = set(re.findall(r"^\s*(?:from|import) xcl\.(\w+\.\w+)", code(path), re.MULTILINE))
-        assert imported <= earlier, path.name
-        earlier |= set(re.findall(r"default_exp (\S+)", code(path)))
+MODULES = {module_of(path): path for path in NOTEBOOKS if "default_exp" in code(path)}
 
 
-def test_a_part_uses_only_the_parts_below_it():
-    for path in NOTEBOOKS:
-        own = part_of(path)
-        allowed = {own} | {part for part, level in LEVELS.items() if level < LEVELS[own]}
-        assert parts_used(code(path)) <= allowed, path.name
+def imported(source):
+    """The modules of xcl that `source` imports."""
+    names = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom):
+            names |= {node.module, *(f"{node.module}.{one.name}" for one in node.names)}
+        elif isinstance(node, ast.Import):
+            names |= {one.name for one in node.names}
+    return {name.removeprefix("xcl.") for name in names} & set(MODULES)
+
+
+def exported(path):
+    return "\n".join(cell for cell in cells(path, "code") if re.match(r"# ?\| export", cell))
+
+
+IMPORTS = {module: imported(exported(path)) for module, path in MODULES.items()}
+
+
+def test_every_way_of_importing_a_module_is_seen():
+    source = (
+        "import xcl.learn.runs\nfrom xcl.core import tasks\ndef f(): from xcl.show.page import a"
+    )
+    assert imported(source) == {"learn.runs", "core.tasks", "show.page"}
+
+
+def test_a_module_lies_where_its_notebook_does():
+    assert {folder_of(path) for path in NOTEBOOKS} == set(FOLDERS)
+    assert [m for m, path in MODULES.items() if f"default_exp {m}\n" not in code(path)] == []
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_a_folder_is_small_and_its_first_notebook_leads_to_the_others(folder):
+    whole, *parts = (path for path in NOTEBOOKS if folder_of(path) == folder)
+    assert len(parts) < 15
+    prose = "\n".join(cells(whole, "markdown"))
+    assert [path.name for path in parts if f"]({path.name}" not in prose] == []
+
+
+def test_a_folder_imports_only_from_those_before_it():
+    rank = {module: FOLDERS.index(folder_of(path)) for module, path in MODULES.items()}
+    pairs = [(module, used) for module in IMPORTS.keys() - ENTRY_POINTS for used in IMPORTS[module]]
+    assert sorted((module, used) for module, used in pairs if rank[used] > rank[module]) == []
+    assert [pair for pair in pairs if {m.split(".")[0] for m in pair} == {"text", "vision"}] == []
+
+
+def test_no_modules_import_each_other():
+    assert len(list(TopologicalSorter(IMPORTS).static_order())) == len(MODULES)
 
 
 def test_guides_export_nothing():
@@ -77,7 +119,7 @@ def names_used(source):
         if isinstance(node, ast.Attribute):
             first, dot, rest = ast.unparse(node.value).partition(".")
             owner = imported.get(first, "?") + dot + rest
-            if owner == "xcl" or owner.removeprefix("xcl.") in LEVELS:
+            if owner == "xcl" or owner.removeprefix("xcl.") in PARTS:
                 used.add(f"{owner}.{node.attr}")
     return {name for name in used if name.split(".")[0] == "xcl"}
 
@@ -87,9 +129,9 @@ def test_a_name_that_is_not_public_is_seen():
 import xcl
 from xcl import text
 from xcl.core.tasks import digest
-text.Lime.explain, text.lrp, xcl.vision.heads, xcl.load(path).steps
+text.Lime.explain, text.models, xcl.vision.models, xcl.load(path).steps
 """
-    private = {"xcl.core.tasks.digest", "xcl.text.lrp", "xcl.vision.heads"}
+    private = {"xcl.core.tasks.digest", "xcl.text.models", "xcl.vision.models"}
     assert names_used(source) - public_names() == private
 
 

@@ -11,13 +11,11 @@ from scipy.stats import ttest_rel
 
 import xcl
 from xcl import InputError, Notice, Split, Stream, Task, compare_learners
-from xcl.api import commands
-from xcl.cli import main
-from xcl.core.driver import Loop
-from xcl.core.runs import Run
+from xcl.cli import commands, main
 from xcl.core.scores import Score
-from xcl.core.stages import Evaluating, Explaining, Learning
 from xcl.core.tasks import rng_for
+from xcl.learn.loop import Loop
+from xcl.learn.runs import Run, Step
 
 POINTS = Split(np.arange(10)[:, None], [0, 1] * 5)
 TOY = Stream([Task(name, POINTS, POINTS, POINTS) for name in "abc"], ["0", "1"])
@@ -25,37 +23,24 @@ FADING = [[8], [9, 9], [6, 10, 8]]  # right answers of ten, on each task after e
 STEADY = [[9], [9, 9], [9, 9, 9]]
 
 
-class Script(Learning, Explaining, Evaluating):
+class Scripted(Loop):
     """Gets the lowest points right, as many as its script says, less one for each seed."""
 
-    def __init__(self, script, seed, slope, log):
-        self.script, self.seed, self.slope, self.log = script, seed, slope, log
-
-    def learn(self, task, step):
-        self.log.append((self.seed, task.name))
-        return task
-
-    def follow(self, task, step):
-        pass
-
-    def test_set(self, task):
-        return task.test.sample(len(task.test), rng_for(self.script))  # an order of its own
-
-    def measure(self, steps):
-        counts = np.array(self.script[len(steps) - 1]) - self.slope * self.seed
-        return [
-            Score(step.name, "script", "accuracy", step.test.inputs[:, 0] < count)
-            for step, count in zip(steps, counts, strict=True)
-        ], None
-
-
-class Scripted(Loop):
     kind = "scripted"
 
     def __init__(self, script, seed, slope=1, log=None):
         super().__init__(seed)
-        stage = Script(script, seed, slope, [] if log is None else log)
-        self.learning = self.explaining = self.evaluating = stage
+        self.script, self.slope, self.log = script, slope, [] if log is None else log
+
+    def step(self, task, number):
+        self.log.append((self.seed, task.name))
+        step = Step(task.name, task.test.sample(len(task.test), rng_for(self.script)))  # shuffled
+        counts = np.array(self.script[number]) - self.slope * self.seed
+        for seen, count in zip([*self.steps, step], counts, strict=True):
+            step.scores.append(
+                Score(seen.name, "script", "accuracy", seen.test.inputs[:, 0] < count)
+            )
+        return step
 
 
 BOTH = {"fading": lambda seed: Scripted(FADING, seed), "steady": lambda s: Scripted(STEADY, s, 0)}
@@ -181,7 +166,7 @@ def topics(tmp_path, sentences):
 
 
 def test_the_page_s_own_learner_changes_only_later_tasks(topics, model_folder, tmp_path):
-    page = next((Path(__file__).parent.parent / "nbs/api").glob("*_learners.ipynb"))
+    page = next((Path(__file__).parent.parent / "nbs/learn").glob("*_learner_table.ipynb"))
     cells = ["".join(cell["source"]) for cell in json.loads(page.read_text("utf-8"))["cells"]]
     imports = "import torch, torch.nn.functional as F\nfrom copy import deepcopy\n"
     names = {"TextLearning": xcl.text.TextLearning}

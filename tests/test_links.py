@@ -24,7 +24,7 @@ def test_the_notebooks_link_to_files_that_exist():
 
 
 def test_every_guide_is_in_the_menu_and_every_entry_exists():
-    menu = set(re.findall(r"\w+/\w+\.ipynb", (ROOT / "_quarto.yml").read_text("utf-8")))
+    menu = set(re.findall(r"[\w/]+/\w+\.ipynb", (ROOT / "_quarto.yml").read_text("utf-8")))
     assert {f"guides/{path.name}" for path in ROOT.glob("nbs/guides/*.ipynb")} - menu == set()
     assert [entry for entry in menu if not (ROOT / "nbs" / entry).exists()] == []
 
@@ -32,7 +32,7 @@ def test_every_guide_is_in_the_menu_and_every_entry_exists():
 def test_every_plot_is_described():
     bare = [
         f"{path.name}: {cell['id']}"
-        for path in ROOT.glob("nbs/*/*.ipynb")
+        for path in ROOT.glob("nbs/**/*.ipynb")
         for cell in json.loads(path.read_text("utf-8"))["cells"]
         if any("image/png" in output.get("data", {}) for output in cell.get("outputs", []))
         if "fig-alt" not in "".join(cell["source"])

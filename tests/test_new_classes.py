@@ -12,8 +12,8 @@ from transformers import AutoModel, AutoTokenizer
 import xcl
 from xcl.cli import main
 from xcl.core.tasks import make_task
-from xcl.explain.lime import lime_weights
-from xcl.explain.teachers import Lesson
+from xcl.explain.explainers.lime import lime_weights
+from xcl.explain.student.teachers import Lesson
 from xcl.text import LLE, Classifier, FrozenClassifier, Lime, TextLearning
 
 pytestmark = pytest.mark.filterwarnings("ignore::xcl.Notice")

@@ -17,9 +17,10 @@ from torch import nn
 import xcl
 from xcl import InputError, Notice
 from xcl.cli import main
-from xcl.experiments.photo_bench import PhotoBench
-from xcl.vision import ICL, VCL, Frozen, GradCAM, ImageClassifier, Replay, load_stream, photos
-from xcl.vision.backbones import Backbone
+from xcl.experiments.speed.photo_bench import PhotoBench
+from xcl.vision import ICL, VCL, Frozen, GradCAM, ImageClassifier, Replay, load_stream
+from xcl.vision.data import photos
+from xcl.vision.models.backbones import Backbone
 
 COLOURS = ["blue", "green", "red", "yellow"]
 

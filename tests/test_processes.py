@@ -15,7 +15,7 @@ import os, sys
 from pathlib import Path
 from xcl.cli import main
 from xcl.experiments.jobs import Job, run_jobs
-from xcl.explain.teachers import Perturbations
+from xcl.explain.student.teachers import Perturbations
 
 out, teach = Path(sys.argv[1]), Perturbations.teach
 rank = os.environ["RANK"]

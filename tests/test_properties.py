@@ -14,15 +14,15 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import xcl
-from xcl.core.draw import for_plot, for_terminal
-from xcl.core.runs import Step, writing
+from xcl.core.display import for_plot, for_terminal
 from xcl.core.scores import Score
 from xcl.core.storage import load_tree, save_tree
+from xcl.learn.runs import Step, writing
 from xcl.show.page import Section, Table, chart, render
 from xcl.show.text_report import coloured
 from xcl.text import LRP, Classifier, Lime, Student
-from xcl.text.explanation import Explanation, to_terminal
-from xcl.text.words import remove_words, split_words, word_spans
+from xcl.text.data.explanation import Explanation, to_terminal
+from xcl.text.data.words import remove_words, split_words, word_spans
 
 pytestmark = pytest.mark.filterwarnings("ignore::xcl.Notice")
 
@@ -137,7 +137,7 @@ def test_text_stays_text_in_html(text):
 @example("a\r=1+1")
 def test_text_stays_text_in_a_csv(folder, text):
     with writing(folder / "run", "toy") as writer:
-        writer.write_results([Step(text, "", None, [Score(text, "m", "accuracy", [1])])], seed=0)
+        writer.write_results([Step(text, None, [Score(text, "m", "accuracy", [1])])], seed=0)
     with open(folder / "run/results.csv", encoding="utf-8", newline="") as file:
         [row] = csv.DictReader(file)
     assert not row["task"].lstrip().startswith(tuple("=+-@"))

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from xcl.experiments.bench_tables import share_of_reference
-from xcl.experiments.trials import read_trials
+from xcl.experiments.speed.tables import share_of_reference
+from xcl.experiments.trials.trials import read_trials
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "nbs/experiments/results"

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 
 import xcl
 from xcl.text import LRP, Classifier, Lime, Pair, Student
-from xcl.text.models import load_pretrained
+from xcl.text.models.pretrained import load_pretrained
 from xcl.vision import PDA
 
 pytestmark = pytest.mark.filterwarnings("ignore::xcl.Notice")

@@ -1,11 +1,8 @@
-"""The reference describes every public name and command, and `help()` tells the same."""
+"""The reference describes every public name and command."""
 
-import pydoc
-
-import pytest
 import reference
 from entries import Entry, Value, entry, gaps, public
-from examples import standing_alone
+from fastcore.docments import docments
 
 import xcl
 
@@ -16,7 +13,7 @@ def test_every_name_and_command_has_an_entry_with_an_example():
     sections = reference.sections()
     assert [name for name in public() if not reference.address(name)] == [], WHERE
     assert set(reference.commands()) - set(sections) == set(), WHERE
-    assert [name for name, (_, example, _) in sections.items() if not example] == [], WHERE
+    assert [name for name, (_, example) in sections.items() if not example] == [], WHERE
 
 
 def test_every_parameter_and_flag_is_described():
@@ -41,12 +38,5 @@ def test_the_files_are_current():
     assert stale == [], "run: python tools/reference.py"
 
 
-@pytest.mark.parametrize("told", ["samples : int, default 1000", "Returns", "import Lime"])
-def test_help_tells_defaults_results_and_an_example(told):
-    assert told in pydoc.render_doc(xcl.text.Lime, renderer=pydoc.plaintext)
-
-
-def test_an_example_gets_just_the_earlier_code_that_it_needs():
-    earlier = "from math import e, pi\nradius = 2\nunused = e\narea = pi * radius**2"
-    expected = "from math import pi\n\nradius = 2\narea = pi * radius**2\n\nprint(area)"
-    assert standing_alone("print(area)", earlier) == expected
+def test_docments_tells_what_a_parameter_is_for():
+    assert docments(xcl.text.Lime)["samples"].startswith("altered copies of each input")

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from xcl.cli import main
-from xcl.experiments import icl_paper, lle_jobs
 from xcl.experiments.jobs import Job, run_jobs, wall_minutes
+from xcl.experiments.papers import icl_paper, lle_jobs
 
 
 def stored(folder):

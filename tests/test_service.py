@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 import xcl
-from xcl.explain import lesson_set
+from xcl.explain.student import lesson_set
 from xcl.text import LLE, LRP, Classifier, FrozenClassifier, Gates, Lime, Pair, Student
 
 pytestmark = pytest.mark.filterwarnings("ignore::xcl.Notice")

@@ -11,9 +11,9 @@ from test_audit import CUES, fitted, rows, swapped
 
 import xcl
 from xcl.cli import main
-from xcl.core import runs
 from xcl.core.errors import InputError, Notice
 from xcl.core.tasks import Split, make_task
+from xcl.learn import runs
 from xcl.text import LLE
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import xcl
 from xcl.cli import main
-from xcl.core.runs import Run
+from xcl.learn.runs import Run
 from xcl.text import Classifier
 
 FOLDERS = Path(__file__).with_name("format-1") / "resumable"

@@ -23,9 +23,10 @@ from torchvision.datasets import MNIST, FakeData, ImageFolder
 from torchvision.transforms import ToTensor
 
 from xcl import InputError, Notice
-from xcl.vision import EWC, ICL, PDA, drift, fsm, load_stream, sources, ssr
-from xcl.vision.images import as_pixels
-from xcl.vision.photos import shape_in_header
+from xcl.vision import EWC, ICL, PDA, drift, fsm, load_stream, ssr
+from xcl.vision.data import sources
+from xcl.vision.data.images import as_pixels
+from xcl.vision.data.photos import shape_in_header
 
 rng = np.random.default_rng(0)
 

@@ -9,11 +9,11 @@ from torchvision.models.resnet import BasicBlock, ResNet
 
 import xcl
 from xcl import InputError, Notice
-from xcl.core.runs import Run
+from xcl.learn.runs import Run
 from xcl.show.vision_report import figures
 from xcl.vision import EWC, ICL, PDA, VCL, FineTune, Joint, Replay, load_stream
-from xcl.vision.bayes import BayesianNet
-from xcl.vision.views import ViewExplainer
+from xcl.vision.icl.views import ViewExplainer
+from xcl.vision.learners.vcl import BayesianNet
 
 QUICK = {"hidden": (24,), "epochs": 12, "lr": 0.02, "batch_size": 32}
 FEW = {"summary_images": 3, "probe_images": 2}

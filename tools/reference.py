@@ -1,4 +1,4 @@
-"""Write the reference from the code: the entries in nbs/reference, and xcl/data/help.json.
+"""Write the reference from the code: the entries in nbs/reference.
 
 A page gives a name its place with a Markdown cell that starts `## Lime {#xcl.text.Lime}`, or
 `## xcl demo {#xcl-demo}`. This tool fills that cell in. The cells after it are the example, and are
@@ -15,9 +15,8 @@ from hashlib import sha256
 from pathlib import Path
 
 from entries import ROOT, entry, public
-from examples import standing_alone
 
-from xcl.cli import make_parser
+from xcl.cli.program import make_parser
 
 PAGES = ROOT / "nbs/reference"
 MADE = "<!-- Written by tools/reference.py -->\n"  # starts a cell that it adds after an example
@@ -33,28 +32,21 @@ def read(path):
 
 @cache
 def sections():
-    "For each entry's anchor: its page, the cells of its example, and the page's code before them."
+    "For each entry's anchor: its page, and the cells of its example."
     found = {}
     for page in sorted(PAGES.glob("*.ipynb")):
-        example, earlier = [], ""
+        example = []
         for cell in read(page)["cells"]:
             if name := anchor(cell):
-                found[name] = page, (example := []), earlier
+                found[name] = page, (example := [])
             elif not source(cell).startswith(MADE):
                 example.append(cell)
-                earlier += source(cell) + "\n" if cell["cell_type"] == "code" else ""
     return found
 
 
 def anchor(cell):
     heading = re.match(r"## .* \{#(xcl[.-][\w.-]+)\}", source(cell))
     return heading and heading[1]
-
-
-def example_of(name):
-    _, cells, earlier = sections()[name]
-    code = "\n\n".join(source(cell) for cell in cells if cell["cell_type"] == "code")
-    return standing_alone(code, earlier) if code else ""
 
 
 def aliases(name):
@@ -223,44 +215,9 @@ def page_text(page):
     return json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n"
 
 
-# help()
-
-
-def docstring(one, example=""):
-    "An entry in numpydoc's layout."
-
-    def described(head, about):
-        indented = textwrap.fill(about, 76, initial_indent="    ", subsequent_indent="    ")
-        return "\n".join(filter(None, [head, indented if head else about]))
-
-    def value(found):
-        notes = ", ".join(filter(None, [found.type, found.default and f"default {found.default}"]))
-        return described(found.name + (f" : {notes}" if notes else ""), found.about)
-
-    parts = {
-        "Parameters": "\n".join(map(value, one.parameters)),
-        "Attributes": "\n".join(map(value, one.attributes)),
-        "Returns": described(*returned(one.result)) if one.result and one.call else "",
-        "Examples": textwrap.indent(example, "    "),
-    }
-    found = [f"{title}\n{'-' * len(title)}\n{text}" for title, text in parts.items() if text]
-    return "\n\n".join(filter(None, [one.summary, *found]))
-
-
-def help_text():
-    found = {}
-    for name in (name for name in sections() if "." in name and entry(name).path):
-        one = entry(name)
-        found.setdefault(one.module, {})[one.path] = docstring(one, example_of(name))
-        for member in one.members:
-            found.setdefault(member.module, {}).setdefault(member.path, docstring(member))
-    return json.dumps(found, indent=1, sort_keys=True, ensure_ascii=False) + "\n"
-
-
 def files():
     "What each file of the reference should hold."
-    pages = {page: page_text(page) for page in sorted(PAGES.glob("*.ipynb"))}
-    return pages | {ROOT / "xcl/data/help.json": help_text()}
+    return {page: page_text(page) for page in sorted(PAGES.glob("*.ipynb"))}
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Explainable continual learning."""
 
-from .core.help import attach as _attach
+from lazy_loader import attach_stub as _attach
 
 __version__ = "0.2.0"
 

@@ -13,16 +13,16 @@ from .core.tasks import Task as Task
 from .core.tasks import make_task as make_task
 
 __version__: str
-from .api.loading import load as load
-from .api.loading import results as results
+from .learn.loading import load as load
+from .learn.loading import results as results
 from .show.report import write_report as write_report
 from .change.predictions import Decision as Decision
-from .api.auditing import Audit as Audit
-from .api.auditing import audit as audit
-from .api.repairing import repair as repair
-from .api.callback import ExplainCallback as ExplainCallback
-from .api.checks import check_explainer as check_explainer
-from .api.checks import check_learner as check_learner
-from .api.explorer import explore as explore
-from .api.learners import compare_learners as compare_learners
+from .change.auditing import Audit as Audit
+from .change.auditing import audit as audit
+from .change.repair.repairing import repair as repair
+from .text.lle.callback import ExplainCallback as ExplainCallback
+from .explain.checks import check_explainer as check_explainer
+from .explain.checks import check_learner as check_learner
+from .show.explorer import explore as explore
+from .learn.learner_table import compare_learners as compare_learners
 from . import show as show

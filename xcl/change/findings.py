@@ -16,7 +16,7 @@ import pandas as pd
 
 from .answers import Answers
 from .names import Rows
-from ..core.draw import for_terminal
+from ..core.display import for_terminal
 
 # %% ../../nbs/change/10_findings.ipynb #0ffa9886
 @dataclass

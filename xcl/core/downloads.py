@@ -15,7 +15,7 @@ from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
 
-from .draw import progress
+from .display import progress
 from .errors import InputError, first_line
 
 # %% ../../nbs/core/06_downloads.ipynb #61d027c3

@@ -1,6 +1,6 @@
 """Explainers that are written once, for any kind of input and output."""
 
-from ..core.help import attach as _attach
+from lazy_loader import attach_stub as _attach
 
 # The public names are listed in __init__.pyi, and load on first use.
 __getattr__, __dir__, __all__ = _attach(__name__, __file__)

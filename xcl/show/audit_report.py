@@ -17,10 +17,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from ..change.findings import SHOWN, Example, Finding, Verdict, discreet
-from ..core.draw import for_plot
+from ..core.display import for_plot
 from .page import Section, Table, chart
 from .plots import FLAGGED, arrow
-from ..text.phrases import places
+from ..text.data.phrases import places
 
 # %% ../../nbs/show/04_audit_report.ipynb #0903652f
 def quoted(input: Any, cause: Any = None, most: int = 280) -> Markup:

@@ -15,15 +15,15 @@ from typing import Any
 import pandas as pd
 from markupsafe import Markup
 
-from ..core.draw import evidence_colour, spread
+from ..core.display import evidence_colour, spread
 from ..core.errors import InputError
-from ..core.runs import Step
 from ..core.tasks import find_class
 from ..explain.drift import Drift, compare, summarize
+from ..learn.runs import Step
 from .audit_report import named
 from .page import Section, Table, chart
 from .plots import FLAGGED, plot_drift, plot_words_over_time
-from ..text.explanation import Explanation, to_html
+from ..text.data.explanation import Explanation, to_html
 
 # %% ../../nbs/show/05_text_report.ipynb #01e79cb3
 Truth = dict[Any, str] | None  # each text's true label

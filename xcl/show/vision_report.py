@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..core.draw import for_plot, spread
-from ..core.runs import Run, Step
+from ..core.display import for_plot, spread
 from ..core.scores import mean_and_error
+from ..learn.runs import Run, Step
 from .page import Section, chart, photo
-from ..vision.drift_maps import drift, drift_map, plot_drift_map
-from ..vision.saliency import draw_colour_bar, draw_evidence, draw_image, scale_of
+from ..vision.saliency.drift import drift, drift_map, plot_drift_map
+from ..vision.saliency.saliency import draw_colour_bar, draw_evidence, draw_image, scale_of
 
 # %% ../../nbs/show/06_vision_report.ipynb #41f6b447
 MOST_TASKS, MOST_COLUMNS = 6, 8

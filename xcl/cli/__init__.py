@@ -1,0 +1,3 @@
+"""The `xcl` command."""
+
+from .program import main as main
