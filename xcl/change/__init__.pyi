@@ -1,7 +1,7 @@
 from .findings import Example as Example
 from .findings import Finding as Finding
 from .findings import Verdict as Verdict
-from .checks import Thresholds as Thresholds
+from .thresholds import Thresholds as Thresholds
 from .judge import Causes as Causes
 from .repair.mend import Mended as Mended
 from .repair.effects import Repair as Repair

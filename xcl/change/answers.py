@@ -20,8 +20,8 @@ import pandas as pd
 from .asking import identity
 from .matching import aliased, for_labels, labels_from, matched, near_chance, renamed
 from xcl.change.names import (
-    Artifacts,
     Floats,
+    Indicators,
     Masks,
     Names,
     Rows,
@@ -79,7 +79,7 @@ class Answers:
         if not self.kept.any():
             raise InputError("Every input is of a retired class; give some of the others.")
 
-    def lay_out(self, found: Predictions, columns: Rows) -> Artifacts:
+    def lay_out(self, found: Predictions, columns: Rows) -> Indicators:
         dropped = np.append(self.retired & self.multi_label, True)[columns]
         return moved(found.says, np.where(dropped, -1, columns), len(self.classes))
 
@@ -183,7 +183,7 @@ class Answers:
         "−1 for each of them that got worse, 1 for each that got better."
         return np.asarray(np.sign(self.now - self.was) * self.judged)
 
-    def named(self, marks: Artifacts) -> list[Any]:
+    def named(self, marks: Indicators) -> list[Any]:
         return names_of(marks, self.classes, self.multi_label)
 
 # %% ../../nbs/change/07_answers.ipynb #940a03cb

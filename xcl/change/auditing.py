@@ -23,13 +23,14 @@ from .answers import Answers
 from .asking import asked
 from .causes.training_rows import Training, suspect_rows, training_rows
 from .causes.words import WordCauses
-from .checks import Thresholds, group_slices
+from .checks import group_slices
 from .findings import Example, Verdict
 from .folder import FORMAT, TABLES, replacing_audit
 from .judge import Causes, judge, regressions_of
 from .matching import labels_from
 from .predictions import Decision, Predictions, logged
 from .repair.mend import Mended, chosen, mend
+from .thresholds import Thresholds
 from ..core.display import for_spreadsheet, spread
 from ..core.errors import InputError
 from ..core.estimators import is_estimator

@@ -15,10 +15,11 @@ import pandas as pd
 from . import metrics, wording
 from .answers import Answers
 from .causes.training_rows import Training, trace_class
-from .checks import Check, Thresholds, checks_of, rows_for
+from .checks import Check, checks_of, rows_for
 from .findings import Finding, Verdict, class_frame, examples_at, examples_of
 from .metrics import measure
 from .names import Masks, Rows, column, within
+from .thresholds import Thresholds
 
 # %% ../../nbs/change/12_judge.ipynb #9b62068e
 class Causes(Protocol):

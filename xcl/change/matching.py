@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .names import Artifacts, Names, key_of, moved, within
+from .names import Indicators, Names, key_of, moved, within
 from .predictions import Predictions, as_list, logged, numbered
 from ..core.errors import InputError, listing
 
@@ -93,7 +93,7 @@ def renamed(found: Predictions, aliases: Mapping[Any, Any]) -> Predictions:
     return found.through(rename) if aliases else found
 
 # %% ../../nbs/change/06_matching.ipynb #4e903d4a
-def near_chance(truth: Artifacts, says: Artifacts) -> bool:
+def near_chance(truth: Indicators, says: Indicators) -> bool:
     "Whether Cohen's kappa is under 0.1, and the hits are not even twice those of luck."
     true, said = truth.sum(0), says.sum(0)
     hits, most = truth.multiply(says).sum(), (true.sum() + said.sum()) / 2
@@ -103,7 +103,7 @@ def near_chance(truth: Artifacts, says: Artifacts) -> bool:
     return bool(hits - luck < 0.1 * (most - luck) and hits <= 2 * luck)
 
 
-def confusions(truth: Artifacts, says: Artifacts) -> list[tuple[int, int, int]]:
+def confusions(truth: Indicators, says: Indicators) -> list[tuple[int, int, int]]:
     "Each such label and answer, with the rows that matching the two would put right."
     counts = (truth.T.astype(np.int64) @ says.astype(np.int64)).tocsr()
     answer, label, own = np.ravel(counts.argmax(1)), np.ravel(counts.argmax(0)), counts.diagonal()

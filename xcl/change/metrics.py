@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 from .answers import Answers, Side
-from .names import Artifacts, Floats, Masks, Rows, marks_at, moved
+from .names import Floats, Indicators, Masks, Rows, marks_at, moved
 
 # %% ../../nbs/change/08_metrics.ipynb #c729697c
 class Metric(NamedTuple):
@@ -66,7 +66,7 @@ CALIBRATION = Metric("calibration gap", _overconfidence, is_share=False)
 
 # %% ../../nbs/change/08_metrics.ipynb #5b50f870
 def measure(
-    metric: Metric, answers: Answers, rows: Masks, slices: Artifacts = None
+    metric: Metric, answers: Answers, rows: Masks, slices: Indicators = None
 ) -> pd.DataFrame:
     """n, before, after, fall, stderr, and size: how many independent rows n is worth.
 
@@ -101,13 +101,13 @@ def measure(
     return table.assign(size=np.maximum(*sizes), n=table.n.round().astype(int))
 
 
-def slices_of(members: Sequence[Rows], count: int) -> Artifacts:
+def slices_of(members: Sequence[Rows], count: int) -> Indicators:
     "`count` rows × slices, from the rows of each."
     columns = np.repeat(np.arange(len(members)), list(map(len, members)))
     return marks_at(np.concatenate([[], *members]), columns, (count, len(members)))
 
 
-def slices_among(held: Artifacts, rows: Rows, count: int) -> Artifacts:
+def slices_among(held: Indicators, rows: Rows, count: int) -> Indicators:
     "`count` rows × slices, from a matrix of only some `rows`."
     return moved(held.T, rows, count).T.tocsr()
 

@@ -19,7 +19,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import expit, logit
 
-from .names import Artifacts, Floats, Masks, Names, block_size, key_of, marks_at, moved
+from .names import Floats, Indicators, Masks, Names, block_size, key_of, marks_at, moved
 from ..core.errors import InputError, listing
 
 # %% ../../nbs/change/03_predictions.ipynb #f43d6f09
@@ -28,7 +28,7 @@ class Predictions:
     "One version's answers."
 
     classes: list[Any]
-    says: Artifacts  # inputs × classes
+    says: Indicators  # inputs × classes
     answered: Masks  # false where the answer is missing, or was left to a person
     multi_label: bool = False
     declared: bool = True  # `classes` are all that it can say, not just those that a log holds
@@ -63,7 +63,7 @@ class Predictions:
 _BY_ROW = ["says", "answered", "logits", "log_sum", "confidence", "numbers", "deferred"]
 
 
-def names_of(marks: Artifacts, classes: list[Any], multi_label: bool) -> list[Any]:
+def names_of(marks: Indicators, classes: list[Any], multi_label: bool) -> list[Any]:
     "For each row its class, or the list of its labels."
     names, ends = [classes[at] for at in marks.indices.tolist()], marks.indptr.tolist()
     lists = (names[start:end] for start, end in pairwise(ends))

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from ..change.auditing import Audit, as_json, audit, opened, write_csv
-from ..change.checks import Thresholds
 from ..change.folder import FORMAT, scratch_folder, set_aside
+from ..change.thresholds import Thresholds
 from ..core.display import for_terminal
 from ..core.errors import InputError
 from ..core.seals import check_seal, reporting_damage, seal

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from .. import __version__
-from ..change.checks import Thresholds
+from ..change.thresholds import Thresholds
 from ..core.display import LOG, for_terminal
 from ..core.errors import InputError, Notice
 

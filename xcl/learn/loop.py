@@ -21,10 +21,10 @@ import pandas as pd
 
 from ..core.device import Device, pick_device, seeded
 from ..core.errors import InputError, Settings, check_count, listing, notice
-from ..core.scores import Score, forgetting, score_table
+from ..core.scores import forgetting, score_table
 from ..core.seals import reporting_damage
 from ..core.storage import load_tree, save_tree
-from ..core.tasks import MAX_TASKS, Split, Task
+from ..core.tasks import MAX_TASKS, Task
 from .runs import Run, Step, Writer, differences, step_folders, writing
 
 # %% ../../nbs/learn/01_loop.ipynb #d4aebbb0
@@ -72,9 +72,7 @@ class Loop(ABC):
         with self._all_or_nothing(trains), seeded(self.seed, "step", len(self.steps)):
             step = take(len(self.steps))
             step.fingerprint = fingerprint
-            step.scores = step.scores + forgetting(
-                [s.scores for s in (*self.steps, step)], step.scores
-            )
+            step.scores += forgetting([s.scores for s in self.steps], step.scores)
             self.steps.append(step)
 
     def undo(
@@ -250,7 +248,7 @@ class Loop(ABC):
         return [task for task in tasks if task.name not in learned]
 
     def _adopt_former(self, run: Run) -> None:
-        "A setting that the run lacks, and that was left at its default, takes the value it had then."
+        "A setting that the run lacks, if left at its default, takes the value that it had then."
         settings = self.settings
         then = {
             name: value

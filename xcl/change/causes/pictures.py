@@ -26,10 +26,10 @@ from .artifact_candidates import CLEAR, SIDE, small, suspect_cast, suspect_regio
 from .artifacts import Artifact, Cast, bounds_of, is_picture, like, pixels_of
 from .testing import Insertion, by_insertion
 from .training_rows import Training, some
-from ..checks import Thresholds
 from ..findings import Finding, examples_of
 from ..names import Names, Rows, column
 from ..predictions import Decision, Predictions, stacked
+from ..thresholds import Thresholds
 from ..wording import went_to
 from ...core.device import Device
 from ...core.errors import InputError

@@ -17,9 +17,10 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from ..answers import Answers
 from .training_rows import Training, some
-from ..checks import Thresholds, word_check
+from ..checks import word_check
 from ..metrics import slices_among, slices_of
 from ..names import Floats
+from ..thresholds import Thresholds
 from ...text.data.phrases import grown, words_of
 
 # %% ../../../nbs/change/causes/03_word_candidates.ipynb #fa3228f2

@@ -16,11 +16,12 @@ from ..answers import Answers
 from .testing import Insertion, by_deletion, by_insertion, sets_apart
 from .training_rows import Training
 from .word_candidates import Suspect, in_regressions, in_training, missing
-from ..checks import Thresholds, word_check
+from ..checks import word_check
 from ..findings import Finding, examples_of
 from ..judge import Causes
 from ..metrics import slices_of
 from ..names import Masks, Rows, column
+from ..thresholds import Thresholds
 from ..wording import fall_in_words, went_to
 from ...text.data.phrases import Phrases, words_of
 

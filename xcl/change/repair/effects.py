@@ -16,10 +16,10 @@ from scipy import stats
 
 from ..answers import Answers
 from ..causes.training_rows import some
-from ..checks import Thresholds
 from ..findings import Finding, Verdict
 from ..judge import Causes, judge
 from ..names import Masks, Rows, column
+from ..thresholds import Thresholds
 from ...core.display import for_terminal
 from ...core.tasks import rng_for
 

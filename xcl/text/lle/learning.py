@@ -62,7 +62,12 @@ class TextLearning(Stage):
         self.to_ignore: list[str] = []  # those that join them at the next step
         self.change = Change()  # for the audit of the present step
 
-    def learn(self, task: Task, step: int) -> Task:
+    def learn(
+        self,
+        task: Task,  # the next one
+        step: int,  # how many have been taken
+    ) -> Task:
+        "Train on `task`, and return it with its labels in the run's codebook."
         box = self.classifier
         self.check(task, step)
         self.known = len(box.classes) if getattr(box, "trained", True) else 0
