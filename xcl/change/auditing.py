@@ -31,7 +31,7 @@ from .matching import labels_from
 from .predictions import Decision, Predictions, logged
 from .repair.mend import Mended, chosen, mend
 from .thresholds import Thresholds
-from ..core.display import for_spreadsheet, spread
+from ..core.display import evenly_spaced, for_spreadsheet
 from ..core.errors import InputError
 from ..core.estimators import is_estimator
 from ..show.audit_report import audit_sections, example_table, named
@@ -243,7 +243,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 def _save(result: Audit, folder: Path) -> Path:
     sections = audit_sections(result, result.rows)
     if (count := len(result.regressions)) and result.answers.has_inputs:
-        some = result.regressions.iloc[spread(count, 10), 1:].itertuples(index=False)
+        some = result.regressions.iloc[evenly_spaced(count, 10), 1:].itertuples(index=False)
         caption = f"{min(count, 10)} of {count:,}; regressions.csv has all."
         title = "From right to wrong" if result.answers.labelled else "Flipped"
         table = example_table([Example(*row) for row in some], caption=caption)

@@ -8,7 +8,8 @@ __all__ = ['Thresholds']
 # %% ../../nbs/change/14_thresholds.ipynb #ea5f4521
 from dataclasses import dataclass, fields
 
-from ..core.errors import InputError, Settings, setting
+from ..core.errors import InputError
+from ..core.settings import Settings, setting
 
 # %% ../../nbs/change/14_thresholds.ipynb #0ccbef3a
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from matplotlib.figure import Figure
 import xcl
 from ..core.display import for_terminal, progress
 from ..core.errors import InputError, check_count, listing, notice
-from ..core.processes import leads
+from ..core.processes import is_main_process
 from ..core.scores import Score, ratio_and_error, score_table
 from ..core.tasks import Pair, Stream, rng_for
 from ..explain.attribution import fitting
@@ -49,7 +49,7 @@ def say(message: str) -> None:
 
 def learn_into(loop: Loop, stream: Stream, out: Path, keep_all: bool = False) -> None:
     "Learn `stream` into the run folder `out`, and tell how it goes."
-    if not leads():  # this process only helps the one that writes
+    if not is_main_process():  # this process only helps the one that writes
         loop.run(stream, out)
         return
     started = report_due = time.monotonic()
@@ -145,13 +145,13 @@ def _compare(
     **options: Any,  # those of `compare_learners`
 ) -> None:
     def on_run(row: dict[str, Any]) -> None:
-        if leads():
+        if is_main_process():
             say(f"{row['learner']}, seed {row['seed']}: final accuracy {row['accuracy']:.1%}")
 
     check_count("seeds", seeds)
     chosen = range(seed, seed + seeds)
     table = compare_learners(read, learners, chosen, out, on_run=on_run, **options)
-    if leads():
+    if is_main_process():
         print(f"{table}\n\nTables: {out / 'summary.csv'}, with runs.csv and tests.csv beside it")
 
 

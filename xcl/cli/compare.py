@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from ..core.device import Device
-from ..core.display import for_spreadsheet, for_terminal, spread
-from ..core.downloads import replacing
+from ..core.display import evenly_spaced, for_spreadsheet, for_terminal
 from ..core.errors import InputError, listing
 from ..core.tasks import Pair, find_class
+from ..core.writing import replacing
 from ..explain.drift import compare
 from ..explain.outputs import ONE_CLASS
 from ..learn.runs import Run
@@ -42,7 +42,7 @@ def explain_versions(
             f"The models have different classes, {listing(first.classes)} and "
             f"{listing(second.classes)}; name them alike in each config's id2label."
         )
-    student, taught = Student(first, seed=seed), [texts[i] for i in spread(len(texts), 2000)]
+    student, taught = Student(first, seed=seed), [texts[i] for i in evenly_spaced(len(texts), 2000)]
     before = _also_for(student.fit(taught), texts, second)
     student.classifier = second
     return before, _also_for(student.fit(taught), texts, first)

@@ -14,9 +14,9 @@ import pandas as pd
 
 from .audit import audit_files, repair_files
 from .commands import explain, learn_into, learn_vision, say
-from ..core.downloads import replacing
 from ..core.errors import Notice
 from ..core.tasks import Split, make_task, rng_for
+from ..core.writing import replacing
 from ..learn.loading import load
 from ..text.data.phrases import Phrases
 from ..text.data.stream import load_stream

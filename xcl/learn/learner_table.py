@@ -24,12 +24,12 @@ import pandas as pd
 
 import xcl
 from ..core.display import for_spreadsheet, for_terminal, progress
-from ..core.downloads import replacing
 from ..core.errors import InputError, Notice, check_count, listing, notice
-from ..core.processes import leads
+from ..core.processes import is_main_process
 from ..core.scores import Score, accuracy_matrix, holm, mean_and_error, score_table, significance
 from ..core.seals import reporting_damage
 from ..core.tasks import Pair, Split, Stream, Task, digest
+from ..core.writing import replacing
 from .loop import Loop
 from .runs import Run, Step, writing
 
@@ -238,7 +238,7 @@ def _timed_run(loop: Loop, stream: Stream, folder: Path | None) -> float:
 
 
 def _write(file: Path, text: str) -> None:
-    if leads():
+    if is_main_process():
         with replacing(file) as partial:
             partial.write_bytes(text.encode(errors="backslashreplace"))
 

@@ -20,9 +20,10 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 
 from ..core.device import Device, pick_device, seeded
-from ..core.errors import InputError, Settings, check_count, listing, notice
+from ..core.errors import InputError, check_count, listing, notice
 from ..core.scores import forgetting, score_table
 from ..core.seals import reporting_damage
+from ..core.settings import Settings
 from ..core.storage import load_tree, save_tree
 from ..core.tasks import MAX_TASKS, Task
 from .runs import Run, Step, Writer, differences, step_folders, writing

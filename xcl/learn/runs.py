@@ -28,13 +28,13 @@ from safetensors import SafetensorError
 
 from .. import __version__
 from ..core.display import for_spreadsheet
-from ..core.downloads import flush, replacing
 from ..core.errors import InputError, first_line, notice
-from ..core.processes import leads
+from ..core.processes import is_main_process
 from ..core.scores import COLUMNS, Score, score_table
 from ..core.seals import checksums, reporting_damage, verify
 from ..core.storage import load_tree, save_tree
 from ..core.tasks import Split, digest
+from ..core.writing import flush, replacing
 
 # %% ../../nbs/learn/02_runs.ipynb #4616e140
 @dataclass(eq=False)
@@ -302,7 +302,7 @@ class Onlooker(Writer):
 def writing(path: str | Path, kind: str) -> Iterator[Writer]:
     "Lock a folder that is new, empty, or a run of this `kind`."
     path = Path(path)
-    if not leads():
+    if not is_main_process():
         yield Onlooker(path)
         return
     lock, marker = path / ".xcl-lock", path / ".xcl"  # the marker is there before any step is

@@ -19,7 +19,7 @@ from jinja2 import Environment
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..core.downloads import replacing
+from ..core.writing import replacing
 
 # %% ../../nbs/show/03_page.ipynb #f503b02b
 @dataclass

@@ -15,7 +15,7 @@ from typing import Any
 import pandas as pd
 from markupsafe import Markup
 
-from ..core.display import evidence_colour, spread
+from ..core.display import evenly_spaced, evidence_colour
 from ..core.errors import InputError
 from ..core.tasks import find_class
 from ..explain.drift import Drift, compare, summarize
@@ -104,7 +104,7 @@ def true_labels(steps: list[Step], names: list[Any]) -> dict[Any, str]:
 def latest_examples(steps: list[Step], truth: Truth = None) -> Section:
     "A text or a few of each task, as the latest student explains them."
     tasks = list(probes_of(steps[-1]).items())
-    picked, each = [tasks[i] for i in spread(len(tasks), 12)], max(1, 6 // len(tasks))
+    picked, each = [tasks[i] for i in evenly_spaced(len(tasks), 12)], max(1, 6 // len(tasks))
     shown = [(task, e) for task, found in picked for e in found[:each]]
     rows = [
         (task, *([truth.get(e.text, "")] if truth else []), full_verdict(e), coloured(e))
@@ -123,7 +123,7 @@ def latest_examples(steps: list[Step], truth: Truth = None) -> Section:
 # %% ../../nbs/show/05_text_report.ipynb #83908662
 def same_text_at_each_step(steps: list[Step], truth: Truth = None) -> Section:
     "The texts that were probes most often, explained at each step for the class first predicted."
-    picked, tables = spread(len(steps), 10), []
+    picked, tables = evenly_spaced(len(steps), 10), []
     versions = {i: {e.text: e for e in all_probes(steps[i])} for i in picked}
     for text, _ in Counter(text for found in versions.values() for text in found).most_common(3):
         held = [i for i in picked if text in versions[i]]

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..core.display import for_plot, spread
+from ..core.display import evenly_spaced, for_plot
 from ..core.scores import mean_and_error
 from ..learn.runs import Run, Step
 from .page import Section, chart, photo
@@ -84,10 +84,12 @@ def right_to_wrong(step: Step, examples: bool = True) -> Figure:
 # %% ../../nbs/show/06_vision_report.ipynb #fa217ae4
 def class_evidence(steps: list[Step]) -> Figure:
     "A column for each task, with the mean map of each of its classes."
-    shown = [steps[number].probes for number in spread(len(steps), MOST_TASKS)]
+    shown = [steps[number].probes for number in evenly_spaced(len(steps), MOST_TASKS)]
     figure, axes = _grid(min(max(len(s["classes"]) for s in shown), MOST_COLUMNS), len(shown))
     scale = scale_of(np.concatenate([summary["class_maps"] for summary in shown]))
-    for number, column, summary in zip(spread(len(steps), MOST_TASKS), axes.T, shown, strict=True):
+    for number, column, summary in zip(
+        evenly_spaced(len(steps), MOST_TASKS), axes.T, shown, strict=True
+    ):
         names, maps = summary["classes"], summary["class_maps"]
         for ax, name, evidence in zip(column, names, maps, strict=False):
             draw_evidence(ax, evidence, scale=scale)

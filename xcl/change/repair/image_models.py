@@ -20,7 +20,7 @@ from .mend import Mended
 from ...core.device import in_mode, seeded
 from ...core.display import progress
 from ...core.errors import InputError, check_count, listing, notice
-from ...core.training import warm_then_fall
+from ...core.training import warmup_schedule
 from ...explain.outputs import ONE_CLASS
 from ...vision.icl.features import FeatureLearning, key_of
 from ...vision.icl.icl import ICL
@@ -69,7 +69,7 @@ def finetune(
     epochs = epochs or int(np.clip(round(200 / batches), 2, 20))
     lr = lr or (3e-5 if sum(weight.numel() for weight in weights) > 5e6 else 1e-3)
     adam = torch.optim.AdamW(weights, lr, weight_decay=weight_decay)
-    schedule = warm_then_fall(adam, epochs * batches)
+    schedule = warmup_schedule(adam, epochs * batches)
     plan = [r for _ in range(epochs) for r in torch.randperm(len(examples)).tensor_split(batches)]
     with in_mode(model, training=False), torch.enable_grad():
         for rows in progress(plan, "Repairing"):

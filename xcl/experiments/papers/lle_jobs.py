@@ -17,11 +17,11 @@ from typing import Any
 import numpy as np
 
 from ...core.device import Device
-from ...core.downloads import replacing
 from ...core.errors import notice
 from ...core.scores import Score
 from ...core.storage import load_tree, save_tree
 from ...core.tasks import Split, Stream, Task, digest, rng_for
+from ...core.writing import replacing
 from ..jobs import Job
 from ...explain.attribution import Explainer
 from ...explain.blackbox import BlackBox

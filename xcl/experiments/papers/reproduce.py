@@ -23,7 +23,7 @@ from joblib import cpu_count
 from ... import __version__
 from ...core.device import Device, pick_device
 from ...core.errors import InputError, check_choice, check_count
-from ...core.processes import leads, team
+from ...core.processes import is_main_process, process_state
 from xcl.experiments.jobs import (
     Job,
     claim,
@@ -42,7 +42,7 @@ from ...vision.data import stream as vision_data
 # %% ../../../nbs/experiments/papers/01_reproduce.ipynb #f7875067
 def default_workers(scale: str, device: torch.device) -> int:
     "As many as have a core and 6 GB of the GPU."
-    if scale != "gpu" or device.type != "cuda" or team():
+    if scale != "gpu" or device.type != "cuda" or process_state():
         return 1
     gigabytes = torch.cuda.get_device_properties(device).total_memory // 2**30
     return max(1, min(int(cpu_count()), int(gigabytes) // 6))
@@ -93,7 +93,7 @@ def reproduce(
     sizes = _with_model(module.SCALES[scale], model)
     check_count("seeds", seeds := sizes.seeds if seeds is None else seeds)
     workers = default_workers(scale, where) if workers is None else workers
-    check_count("workers", workers, most=1 if team() else 64)
+    check_count("workers", workers, most=1 if process_state() else 64)
     jobs = module.all_jobs(sizes, seeds, out, where)
     chosen = select(jobs, only)
     if dry_run:
@@ -108,7 +108,7 @@ def reproduce(
     claim(out, f"{paper} {scale}")
     fetch_inputs(sizes, chosen)
     failed = run_jobs(chosen, out, workers, minutes)
-    if leads():
+    if is_main_process():
         _report(paper, sizes, jobs, out, f"{scale} scale, {seeds} seed(s), on {_hardware(where)}")
     raise_failures(failed, chosen)
 

@@ -15,9 +15,9 @@ from typing import Any
 import pandas as pd
 
 from ...core.device import Device, pick_device
-from ...core.downloads import replacing
 from ...core.errors import check_choice, check_count
-from ...core.processes import alone, leads
+from ...core.processes import alone, is_main_process
+from ...core.writing import replacing
 from ..jobs import Job, claim, raise_failures, run_jobs, select
 from . import pda_speed
 from .peers import require_peers
@@ -202,7 +202,7 @@ def bench(
         size = replace(size, few=few, exceptions=exceptions)
     check_count("few", size.few, most=size.tested)
     jobs = select(jobs_of(size, out, where := pick_device(device), photos), only)
-    if not leads():  # timings need the machine to themselves
+    if not is_main_process():  # timings need the machine to themselves
         return
     with alone():
         claim(out, f"bench {scale} {where.type}")

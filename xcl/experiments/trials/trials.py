@@ -21,9 +21,9 @@ from ...change.auditing import Audit, audit
 from ...change.repair.repairing import repair
 from ...change.repair.text_models import can_train
 from ...core.display import progress
-from ...core.downloads import replacing
 from ...core.errors import check_choice
 from ...core.tasks import rng_for
+from ...core.writing import replacing
 from ..jobs import claim
 from .benchmarks import ARENAS, Arena, Deal
 from .faults import FALLS, FAULTS, HARMLESS, Fault, Rows

@@ -16,7 +16,7 @@ import torch
 from ...core.device import in_mode
 from ...core.display import progress
 from ...core.errors import InputError
-from ...core.training import epoch_batches, warm_then_fall
+from ...core.training import epoch_batches, warmup_schedule
 from .lesson_set import LessonSet, TaughtInput, in_groups
 
 # %% ../../../nbs/explain/student/07_replay_trainer.ipynb #e746b18d
@@ -43,7 +43,7 @@ def train_student(
         schedule = torch.optim.lr_scheduler.LambdaLR(steps, lambda _: 1)
     else:
         steps = torch.optim.AdamW(network.parameters(), lr, fused=True)
-        schedule = warm_then_fall(steps, epochs * math.ceil(len(new) / batch_size))
+        schedule = warmup_schedule(steps, epochs * math.ceil(len(new) / batch_size))
 
     losses: list[float] = []
     for epoch in progress(range(epochs), "Training the student"):

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import InputError, Settings, setting
+from ...core.errors import InputError
+from ...core.settings import Settings, setting
 from ..blackbox import BlackBox
 from .networks import Head, Network
 from .tagger import Tagger

@@ -21,8 +21,9 @@ from urllib.request import urlopen
 
 import xcl
 from ...core.display import progress
-from ...core.downloads import cache_folder, download, find_file, replacing
+from ...core.downloads import cache_folder, download, find_file
 from ...core.errors import InputError, first_line, notice
+from ...core.writing import replacing
 from ...tables.files import from_records, read_file
 from ...tables.labels import polarity
 from ...tables.roles import named

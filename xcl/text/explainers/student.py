@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from ...core.device import Device, seeded
-from ...core.errors import InputError, notice, setting
+from ...core.errors import InputError, notice
 from ...core.seals import reporting_damage
+from ...core.settings import setting
 from ...core.storage import load_tree, save_tree
 from ...core.tasks import Pair
 from ...explain.blackbox import BlackBox, HasStates, Storable

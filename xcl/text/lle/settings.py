@@ -9,7 +9,8 @@ __all__ = ['CHANGEABLE', 'PAPER_MODEL', 'PAIR_MODEL', 'PRESETS', 'LLESettings']
 from dataclasses import dataclass
 from typing import Any
 
-from ...core.errors import InputError, setting
+from ...core.errors import InputError
+from ...core.settings import setting
 from ..explainers.student import StudentSettings
 
 # %% ../../../nbs/text/lle/02_settings.ipynb #dfc79aed

@@ -17,9 +17,9 @@ import torch
 from ...core.device import halving, in_mode, send
 from ...core.display import progress
 from ...core.errors import InputError, notice
-from ...core.processes import agree_on
+from ...core.processes import broadcast_weights
 from ...core.tasks import Split
-from ...core.training import epoch_batches, warm_then_fall
+from ...core.training import epoch_batches, warmup_schedule
 from .adapters import head_layers
 from .classifier import Classifier
 from .windows import Window
@@ -73,7 +73,7 @@ def finetune(
     weights = _weights_to_train(model)
     lr = lr or 0.04 / model.config.get_text_config().hidden_size
     optimizer = torch.optim.AdamW(weights, lr, weight_decay=weight_decay, fused=True)
-    schedule = warm_then_fall(optimizer, len(batches))
+    schedule = warmup_schedule(optimizer, len(batches))
     optimizer.zero_grad()  # an interrupted step may have left some
     rounding = {"if-native": classifier.lowest_precision, "gpu": classifier.low_precision}
     with in_mode(model, training=True), torch.enable_grad(), _sparse_embeddings(model):
@@ -86,7 +86,7 @@ def finetune(
     optimizer.zero_grad()
     if not all(weight.isfinite().all() for weight in weights):
         raise InputError(f"Fine-tuning diverged at a learning rate of {lr:g}; lower it.")
-    agree_on(model)
+    broadcast_weights(model)
 
 
 def _weights_to_train(model: Any) -> list[torch.Tensor]:

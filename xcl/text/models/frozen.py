@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...core.device import Device, halving, in_mode, seeded, send, unrounded
+from ...core.device import Device, halving, in_mode, no_tf32, seeded, send
 from ...core.display import progress
 from ...core.errors import InputError, check_count, listing
 from ...core.storage import load_tree, save_tree
@@ -213,7 +213,7 @@ def _mean(tokens: Tensor, batch: list[Window], gates: Tensor | float = 1.0) -> T
 @torch.no_grad()
 def _features(box: TokenModel, texts: list[Any]) -> Tensor:
     found = [torch.zeros(0, box.model.config.get_text_config().hidden_size)]
-    with in_mode(box.model, training=False), unrounded():
+    with in_mode(box.model, training=False), no_tf32():
         for some in progress(list(chunks(texts, length=box.parts.length)), "Encoding"):
             batches = list(box.batches(box.windows(some)))
             rows = [r for b in batches for r in halving(lambda part: _mean_states(box, part)[0], b)]

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...core.device import Device, turn_with
+from ...core.device import Device, lock_for
 from ...core.errors import InputError, check_count, listing
 from ...core.tasks import Pair, digest
 from ...explain.blackbox import as_classes
@@ -165,7 +165,7 @@ class PromptClassifier(TokenModel):
 
     def windows(self, texts: list[Any], masked: bool = False) -> list[Window]:
         prompts, slots = zip(*(fill(self.template, text) for text in texts), strict=True)
-        with turn_with(self.tokenizer):
+        with lock_for(self.tokenizer):
             encoded = self.tokenizer(list(prompts), return_offsets_mapping=True, verbose=False)
         rows = zip(encoded["input_ids"], encoded["offset_mapping"], slots, strict=True)
         return [

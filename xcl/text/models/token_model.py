@@ -24,10 +24,10 @@ from xcl.core.device import (
     halving,
     in_mode,
     layers_of,
+    lock_for,
+    no_tf32,
     pick_device,
     send,
-    turn_with,
-    unrounded,
 )
 from ...core.errors import InputError, check_count, notice
 from ...core.tasks import Pair, digest
@@ -73,7 +73,7 @@ class TokenModel(TextModel):
         for owner, text in enumerate(texts):
             literal = not masked and _is_literal(self, text)
             groups.setdefault((isinstance(text, Pair), literal), {})[owner] = text
-        with turn_with(self.tokenizer):
+        with lock_for(self.tokenizer):
             found = [_tokenize(self, some, literal) for (_, literal), some in groups.items()]
         return sorted((w for group in found for w in group), key=lambda window: window.owner)
 
@@ -224,7 +224,7 @@ def _run(box: TokenModel, windows: list[Window], fill: list[Reading] | None = No
     "Each text's logits. If readings are given, their words' states are filled in."
     batches, work = list(box.batches(windows)), partial(_run_and_pool, box, fill)
     hooks = nullcontext() if fill is None else box._hooks.on(box.model)
-    with in_mode(box.model, training=False), unrounded(), hooks:
+    with in_mode(box.model, training=False), no_tf32(), hooks:
         rows = [part for batch in batches for part in halving(work, batch)]
     owners = [window.owner for batch in batches for window in batch]
     sums = np.zeros((windows[-1].owner + 1, len(box.classes)))
@@ -295,7 +295,7 @@ def _ignores_padding(box: TokenModel) -> bool:
     texts = ["a", "it is a", "it is not as good as it was, so it is to go"]
     windows = TokenModel.windows(box, texts)
     exact = torch.autocast(box.device.type, enabled=False)
-    with in_mode(box.model, training=False), unrounded(), exact:
+    with in_mode(box.model, training=False), no_tf32(), exact:
         together = torch.cat(halving(box.outputs, windows))[:2].float()
         alone = torch.cat([box.outputs([window]) for window in windows[:2]]).float()
     rounding = max(1e-4, 8 * torch.finfo(box.model.dtype).eps) * alone.abs().max()
@@ -323,7 +323,7 @@ def _gate_gradient(
         found = gradients(box.output_kind, logits, classes[owners], of_words)
         total[:, : shares.shape[1]].index_add_(0, owners, found)
 
-    with in_mode(box.model, training=False), unrounded(), torch.enable_grad():
+    with in_mode(box.model, training=False), no_tf32(), torch.enable_grad():
         for batch in batches:
             halving(add, batch)
     return total / send(torch.tensor(counts[:, None, None]), box.device)

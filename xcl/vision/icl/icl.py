@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ...core.device import Device, turn_with
+from ...core.device import Device, lock_for
 from ...core.errors import InputError, check_choice, listing, notice
 from ...core.seals import reporting_damage
 from ...core.tasks import Split, Stream, Task
@@ -239,7 +239,7 @@ class ICL(Loop):
         task: int | str | None = None,  # likewise
     ) -> NDArray[np.float64]:
         "N×classes probabilities, in the order of `classes_of(task)`."
-        with turn_with(torch.random):  # VCL draws its networks from torch's one generator
+        with lock_for(torch.random):  # VCL draws its networks from torch's one generator
             return self.learning.probabilities(self._number(task), images)
 
     def predict(
@@ -258,7 +258,7 @@ class ICL(Loop):
         labels: Any = None,  # one class, or one an image; by default the predicted ones
     ) -> Saliency:
         "A map of the evidence in each image."
-        with turn_with(torch.random):
+        with lock_for(torch.random):
             explainer = self.explaining.explainer(self._number(task))
             return explainer.explain(self.learning.pixels(images), labels)
 

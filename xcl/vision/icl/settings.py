@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import InputError, Settings, setting
+from ...core.errors import InputError
+from ...core.settings import Settings, setting
 from .mask import MASKINGS, RINGS
 from ..learners.learner import check_number
 

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...core.device import Device, pick_device, turn_with
+from ...core.device import Device, lock_for, pick_device
 from ...core.errors import InputError, listing
 from ...core.tasks import digest, find_class, rng_for
 from ...explain.blackbox import BlackBox, as_classes
@@ -107,7 +107,7 @@ class ImageClassifier(BlackBox):
     ) -> Tensor:
         "One picture or many, in any form, as the model is fed: N×C×H×W."
         pictures = each_picture(images)
-        with turn_with(self):
+        with lock_for(self):
             if not self.tried:
                 _try_on(self, pictures[:16])
         return self.parts.framing(pictures)
@@ -129,13 +129,13 @@ class ImageClassifier(BlackBox):
         images, box = self.framed(inputs), self.box
         if not len(images):
             return np.empty((0, len(self.classes)))
-        with turn_with(self), full_precision(box.model, box.device), self._precision():
+        with lock_for(self), full_precision(box.model, box.device), self._precision():
             return fetched(box.in_batches(self.forward, images)).numpy()
 
     def fingerprint(self) -> str:
         "A hash of its answer to a fixed picture, which any change of its weights would alter."
         noise = rng_for("fingerprint").random((1, *self.box.shape), np.float32)
-        with turn_with(self), full_precision(self.box.model, self.device):
+        with lock_for(self), full_precision(self.box.model, self.device):
             return digest(self.forward(torch.tensor(noise)).numpy(force=True).round(2).tolist())
 
     def save(self, folder: str | Path) -> None:
@@ -150,7 +150,7 @@ class ImageClassifier(BlackBox):
 
     @contextmanager
     def low_precision(self) -> Iterator[None]:
-        with turn_with(self):
+        with lock_for(self):
             self.rough = quicker_in_bf16(self)
             try:
                 yield

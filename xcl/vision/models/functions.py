@@ -15,7 +15,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...core.device import Device, device_for_doubles, halving, in_mode, pick_device, unrounded
+from xcl.core.device import (
+    Device,
+    device_for_doubles,
+    halving,
+    in_mode,
+    no_tf32,
+    pick_device,
+)
 from ...core.errors import InputError, check_choice, check_count, first_line, listing, notice
 from ..data.images import as_images, batch_numbers, batch_rows
 from .heads import are_probabilities, notice_batch_dependence, scores_of
@@ -29,7 +36,7 @@ Model = Callable[[Tensor], Any]
 def full_precision(model: Model, device: torch.device) -> Iterator[None]:
     "A block in which `model` runs in eval mode, without gradients, at its full precision."
     mode = in_mode(model, training=False) if isinstance(model, nn.Module) else nullcontext()
-    with torch.no_grad(), torch.autocast(device.type, enabled=False), unrounded(), mode:
+    with torch.no_grad(), torch.autocast(device.type, enabled=False), no_tf32(), mode:
         yield
 
 # %% ../../../nbs/vision/models/03_functions.ipynb #79ad0712

@@ -17,7 +17,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ...core.device import seeded, turn_with
+from ...core.device import lock_for, seeded
 from ...core.display import progress
 from ...core.errors import InputError, listing
 from ..data.images import as_images
@@ -77,7 +77,7 @@ class Captum:
 @contextmanager
 def _same_draws() -> Iterator[None]:
     "Captum samples from the global generators of torch and NumPy."
-    with turn_with(torch.random), seeded("captum"):
+    with lock_for(torch.random), seeded("captum"):
         before = np.random.get_state()
         np.random.seed(0)
         try:

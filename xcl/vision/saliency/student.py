@@ -14,8 +14,9 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from ...core.device import Device, turn_with
-from ...core.errors import InputError, setting
+from ...core.device import Device, lock_for
+from ...core.errors import InputError
+from ...core.settings import setting
 from ...explain.parts import Floats, Reading
 from ...explain.student import student as shared
 from ...explain.student.networks import Batch, Network
@@ -100,7 +101,7 @@ class Student(OnePass):
         old = list(self.classifier.framed(replayed).numpy()) if len(replayed) else []
         shared.check_enough(new, noun="picture")
         train, validation, _ = shared.split_by_hash(new, self.seed, most_tested=0)
-        with turn_with(self):
+        with lock_for(self):
             self.reader.study(train, validation, [], old)
         return self
 
