@@ -19,7 +19,7 @@ from torch import nn
 
 import xcl
 from xcl import Decision, InputError
-from xcl.change import asking as models
+from xcl.change import models
 from xcl.text import LLE, Classifier, load_stream
 from xcl.vision import ICL, Replay
 

@@ -20,17 +20,18 @@ from PIL import Image
 
 from .. import __version__
 from .answers import Answers
-from .asking import asked
-from .causes.training_rows import Training, suspect_rows, training_rows
+from .causes.causes import Causes
 from .causes.words import WordCauses
 from .checks import group_slices
 from .findings import Example, Verdict
 from .folder import FORMAT, TABLES, replacing_audit
-from .judge import Causes, judge, regressions_of
+from .judge import judge, regressions_of
 from .matching import labels_from
+from .models import asked
 from .predictions import Decision, Predictions, logged
 from .repair.mend import Mended, chosen, mend
 from .thresholds import Thresholds
+from .training_rows import Training, suspect_rows, training_rows
 from ..core.display import evenly_spaced, for_spreadsheet
 from ..core.errors import InputError
 from ..core.estimators import is_estimator

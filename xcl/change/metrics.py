@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 from .answers import Answers, Side
-from .names import Floats, Indicators, Masks, Rows, marks_at, moved
+from .names import Floats, Indicators, Masks, Rows, indicators, moved
 
 # %% ../../nbs/change/08_metrics.ipynb #c729697c
 class Metric(NamedTuple):
@@ -104,7 +104,7 @@ def measure(
 def slices_of(members: Sequence[Rows], count: int) -> Indicators:
     "`count` rows × slices, from the rows of each."
     columns = np.repeat(np.arange(len(members)), list(map(len, members)))
-    return marks_at(np.concatenate([[], *members]), columns, (count, len(members)))
+    return indicators(np.concatenate([[], *members]), columns, (count, len(members)))
 
 
 def slices_among(held: Indicators, rows: Rows, count: int) -> Indicators:

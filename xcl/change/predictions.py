@@ -19,7 +19,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import expit, logit
 
-from .names import Floats, Indicators, Masks, Names, block_size, key_of, marks_at, moved
+from .names import Floats, Indicators, Masks, Names, block_size, indicators, key_of, moved
 from ..core.errors import InputError, listing
 
 # %% ../../nbs/change/03_predictions.ipynb #f43d6f09
@@ -212,7 +212,7 @@ def of_numbers(numbers: Any, name: Any = "score", rule: Decision | None = None) 
         raise InputError(
             "The model gives several numbers; audit one at a time, with from_function."
         )
-    nothing = marks_at([], [], (len(numbers), 1))
+    nothing = indicators([], [], (len(numbers), 1))
     return Predictions(
         [name], nothing, ~np.isnan(numbers.ravel()), numbers=numbers.ravel(), rule=rule
     )
@@ -295,7 +295,7 @@ def _answers(values: list[Any], name: Any = None) -> Predictions:
     places = np.full(len(seen) + 1, -1)  # the last is for the missing
     places[given] = names.add((seen[at] for at in given), distinct=True)
     rows = np.flatnonzero(answered := places[codes] >= 0)
-    says = marks_at(rows, places[codes[rows]], (len(values), len(names.names)))
+    says = indicators(rows, places[codes[rows]], (len(values), len(names.names)))
     return Predictions(names.names, says, answered, declared=False)
 
 
@@ -307,7 +307,7 @@ def _lists(values: list[Any]) -> Predictions:
             raise InputError("The rows of scores differ in length; fill a missing one with NaN.")
         return each
     rows = np.repeat(np.arange(len(lists)), list(map(len, lists)))
-    says = marks_at(rows[each.answered], each.says.indices, (len(lists), len(each.classes)))
+    says = indicators(rows[each.answered], each.says.indices, (len(lists), len(each.classes)))
     answered = (says.sum(1) > 0) | np.array([not one for one in lists])
     return Predictions(each.classes, says, answered, multi_label=True, declared=False)
 

@@ -15,19 +15,19 @@ from typing import Any
 import numpy as np
 
 from ..answers import Answers
-from ..asking import asked
 from ..auditing import Audit, opened, predictions_of
+from ..causes.causes import Causes
 from ..causes.pictures import ArtifactCauses, are_pictures
-from ..causes.training_rows import Training, some, training_rows
 from ..causes.words import WordCauses
-from ..judge import Causes
 from ..matching import labels_from
+from ..models import asked
 from ..names import Names
 from ..predictions import Decision, Predictions
 from .effects import Repair, effects_of
 from .image_models import as_given, check_trainable, repaired
 from .mend import Mended, chosen, mend
 from .text_models import SHARE, can_train, resummed, trained_on, twin
+from ..training_rows import Training, sample_rows, training_rows
 from ...core.device import Device
 from ...core.errors import InputError, listing
 from ...core.tasks import Split, first_copies
@@ -151,7 +151,7 @@ def _to_check_on(box: Any, result: Audit | None, check: Any, rows: Training) -> 
         inputs, labels = watched.inputs, watched.given[2] or replace(watched.given[0], logits=None)
         what += "" if watched.labelled else ", with the old model's answers for labels"
     else:
-        held = some(len(rows.inputs), min(1000, 1 + len(rows.inputs) // 10))
+        held = sample_rows(len(rows.inputs), min(1000, 1 + len(rows.inputs) // 10))
         inputs, labels = [rows.inputs[row] for row in held], rows.marks.take(held)
         what = "training rows that the repair left out, but that the damaged model had learned"
     copies = first_copies([*inputs, *rows.inputs])[len(inputs) :] < len(inputs)

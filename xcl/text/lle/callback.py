@@ -15,7 +15,7 @@ from typing import Any
 from transformers import Trainer, TrainerCallback
 from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 
-from ...change.causes.training_rows import training_rows
+from ...change.training_rows import training_rows
 from ...core.errors import InputError
 from ...core.processes import alone
 from ...explain.student.student import check_enough

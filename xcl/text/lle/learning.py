@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...change.causes.causes import spread
 from ...change.causes.words import WordCauses
-from ...change.repair.mend import spread
 from ...change.repair.text_models import twin
 from ...core.errors import InputError, notice
 from ...core.storage import copied_to_host

@@ -14,8 +14,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from ...change.causes.training_rows import training_rows
 from ...change.findings import Verdict
+from ...change.training_rows import training_rows
 from ...core.device import Device
 from ...core.errors import InputError, check_count
 from ...core.scores import Score, score_table

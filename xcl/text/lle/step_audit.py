@@ -16,14 +16,14 @@ from typing import Any
 import numpy as np
 
 from ...change.answers import Answers
-from ...change.asking import asked, deciding_estimator, of_box
-from ...change.causes.training_rows import Training, suspect_rows
 from ...change.causes.words import WordCauses
 from ...change.findings import Verdict, class_frame
 from ...change.judge import judge
 from ...change.matching import labels_from
+from ...change.models import asked, deciding_estimator, of_box
 from ...change.predictions import Predictions, stacked
 from ...change.thresholds import Thresholds
+from ...change.training_rows import Training, suspect_rows
 from ...core.errors import InputError
 from ...core.tasks import digest, find_class
 from ...explain.blackbox import BlackBox
