@@ -241,9 +241,9 @@ def _is_internal(kind, name):
     return not (first in _public_classes() or first.__name__ == "Loop" or promised)
 
 
-def _class(kind):
+def _class(kind, name):
     node = _class_node(kind)
-    entry = Entry(kind.__name__, kind.__module__, kind.__name__, ast.get_docstring(node) or "")
+    entry = Entry(name, kind.__module__, kind.__name__, ast.get_docstring(node) or "")
     initial = _definitions(kind, "__init__")
     if initial and kind.__init__ is initial[0][0].__init__:
         _with_signature(entry, kind, lambda name: _inherited(initial, name))
@@ -269,8 +269,8 @@ def entry(name):
     "The entry of a public name."
     module, own = public()[name]
     node, thing = _defined(_parsed(module)[0].body)[own], getattr(sys.modules[module], own)
-    if isinstance(node, ast.ClassDef):
-        return _class(thing)
+    if isinstance(node, ast.ClassDef) or (inspect.isclass(thing) and thing in _public_classes()):
+        return _class(thing, own)
     if isinstance(node, ast.FunctionDef):
         return _function(module, node, thing)
     return Entry(own, module, "", _comment(module, node), ast.unparse(node))

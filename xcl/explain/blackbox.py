@@ -23,7 +23,9 @@ from .outputs import ONE_CLASS, Output
 from .parts import Floats, Masks, Parts, Reading, chunks
 
 # %% ../../nbs/explain/04_blackbox.ipynb #2378291a
-Job = tuple[Reading, Masks, Sequence[int]]  # an input, masks of its parts, and the classes to watch
+Job = tuple[
+    Reading, Masks, Sequence[int]
+]  # an input, masks of its parts, and the classes to explain
 
 
 class BlackBox(ABC):
@@ -61,11 +63,27 @@ class BlackBox(ABC):
 
     def perturb(
         self,
-        jobs: Sequence[Job],  # each a reading, its masks, and the indices of the classes to watch
+        jobs: Sequence[Job],  # each a reading, its masks, and the indices of the classes to explain
         removal: str = "delete",
     ) -> list[Floats]:
         "For each job, the explained quantity under each of its masks: masks × classes."
-        return _perturb(self, jobs, self.filler(removal))
+        distinct = [_distinct(masks) for _, masks, _ in jobs]
+        # Mask 0 keeps every part, and the answer to that is known already.
+        altered = (
+            (job[0], z[1:]) for job, (z, _) in zip(jobs, distinct, strict=True) if len(z) > 1
+        )
+        results, link, logits = (
+            [],
+            self.output_kind.link,
+            self.logits_under(altered, self.filler(removal)),
+        )
+        for (reading, _, classes), (masks, rows) in zip(jobs, distinct, strict=True):
+            values = [link(reading.logits[None], classes)]
+            for done in range(1, len(masks), 256):
+                block = list(islice(logits, min(256, len(masks) - done)))
+                values.append(link(np.array(block), classes))
+            results.append(np.concatenate(values)[rows])
+        return results
 
     def logits_under(
         self,
@@ -174,20 +192,6 @@ class Trainable(Protocol):
         "Put that back."
 
 # %% ../../nbs/explain/04_blackbox.ipynb #b7f059f8
-def _perturb(box: BlackBox, jobs: Sequence[Job], filler: Any) -> list[Floats]:
-    distinct = [_distinct(masks) for _, masks, _ in jobs]
-    # Mask 0 keeps every part, and the answer to that is known already.
-    altered = ((job[0], z[1:]) for job, (z, _) in zip(jobs, distinct, strict=True) if len(z) > 1)
-    results, link, logits = [], box.output_kind.link, box.logits_under(altered, filler)
-    for (reading, _, classes), (masks, rows) in zip(jobs, distinct, strict=True):
-        values = [link(reading.logits[None], classes)]
-        for done in range(1, len(masks), 256):
-            block = list(islice(logits, min(256, len(masks) - done)))
-            values.append(link(np.array(block), classes))
-        results.append(np.concatenate(values)[rows])
-    return results
-
-
 def _distinct(masks: Masks) -> tuple[Masks, NDArray[np.intp]]:
     "The distinct masks, led by the one that keeps all, and where each given mask is among them."
     removed = np.vstack([np.zeros((1, masks.shape[1]), dtype=bool), ~masks])

@@ -26,7 +26,7 @@ from ..predictions import Decision, Predictions
 from .effects import Repair, effects_of
 from .image_models import as_given, check_trainable, repaired
 from .mend import Mended, chosen, mend
-from .text_models import SHARE, can_train, resummed, trained_on, twin
+from .text_models import SHARE, can_train, resummed, trained_on
 from ..training_rows import Training, sample_rows, training_rows
 from ...core.device import Device
 from ...core.errors import InputError, listing
@@ -91,7 +91,7 @@ def _retrained(
 ) -> tuple[Any, Any]:
     "A text model to measure, which has not trained on the `spare` rows, and the one to return."
     if mended.changes.empty:
-        tried = twin(box)
+        tried = box.copy()
     elif isinstance(box, FrozenClassifier):
         tried = resummed(box, rows, mended, spare)
         if len(spare):  # they go back in once they have served

@@ -19,7 +19,6 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import SGDClassifier
 from sklearn.pipeline import make_pipeline
 
-from ...change.repair.text_models import twin
 from ...core.device import seeded
 from ...core.tasks import Split, rng_for
 from .faults import Rows
@@ -120,7 +119,7 @@ def frozen(rows: Rows, seed: int, old: Any = None) -> Any:
 
 def finetuned(rows: Rows, seed: int, old: Any = None) -> Any:
     with seeded(seed, "trial"):
-        box = twin(old) if old else Classifier.from_pretrained(SMALL_ENCODER, untrained=True)
+        box = old.copy() if old else Classifier.from_pretrained(SMALL_ENCODER, untrained=True)
         box.add_classes(sorted(set(rows.labels)))
         train = Split(rows.texts, [box.index_of(label) for label in rows.labels])
         finetune(box, train, Split([], []), rng_for(seed, "trial"))

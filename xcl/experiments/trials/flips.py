@@ -9,7 +9,6 @@ __all__ = ['flips_of']
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...change.repair.text_models import twin
 from ...core.tasks import rng_for
 from .benchmarks import finetuned, sentences
 from .trials import wrong
@@ -22,7 +21,7 @@ def flips_of(seed: int, shares: Sequence[float] = (0, 0.6, 0.75)) -> Iterator[di
     old, test = finetuned(deal.first, 2 * seed), deal.watched + deal.held
     new, was_right = finetuned(deal.second, 2 * seed + 1, old), ~wrong(old, test)
     for share in shares:
-        with steadied((mixed := twin(old)).model, share):
+        with steadied((mixed := old.copy()).model, share):
             mixed.load_state_dict(new.state_dict())
         is_wrong = wrong(mixed, test)
         figures = {"flips": (was_right & is_wrong).mean(), "accuracy": 1 - is_wrong.mean()}

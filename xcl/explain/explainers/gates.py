@@ -30,8 +30,8 @@ def peel(gradient: Gradient, real: Tensor, passes: int, guess: Tensor) -> Tensor
     total = _unit(guess)
     for share in np.linspace(0, PEELED, passes).tolist():
         gates = _shut_top(total, real, share)  # inputs × parts
-        pull = gradient(gates, steady=share == 0)
-        total = total + _unit(pull * gates[..., None] ** -0.6)
+        effect = gradient(gates, steady=share == 0)
+        total = total + _unit(effect * gates[..., None] ** -0.6)
     return total
 
 

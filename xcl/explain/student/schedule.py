@@ -19,7 +19,7 @@ from ...core.errors import InputError
 from ...core.processes import share
 from ...core.tasks import digest
 from ..parts import Reading
-from .lesson_set import LessonSet, TaughtInput, later_round
+from .lesson_set import LessonSet, TaughtInput
 from .replay_trainer import mean_loss, train_student
 from .settings import StudentSettings
 from .teachers import Lesson, Teacher
@@ -131,7 +131,7 @@ def teach_in_portions(
         if rounds:
             untested = added + old + check if first else added
             fresh = [one for one in untested if digest(one.reading.input) not in reused]
-            options |= {"revise": partial(later_round, lessons, fresh, teacher), "rounds": rounds}
+            options |= {"revise": partial(lessons.later_round, fresh, teacher), "rounds": rounds}
         lessons.network.adapt([one.lesson for one in new])
         comparable = check and not (first and rounds)  # later rounds change the validation lessons
         before = mean_loss(lessons, check) if comparable else math.inf

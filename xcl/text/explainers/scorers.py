@@ -30,9 +30,6 @@ class WordScorer(Scorer):
         box: BlackBox = Classifier.wrap(model)
         return box
 
-    def read(self, texts: list[Any]) -> list[Reading]:
-        return super().read(texts)
-
     @overload
     def explain(self, texts: Text, label: Any = None) -> Explanation: ...  # type: ignore[overload-overlap]
     @overload

@@ -18,7 +18,6 @@ from torch import Tensor, nn
 
 from ...change.causes.causes import spread
 from ...change.causes.words import WordCauses
-from ...change.repair.text_models import twin
 from ...core.errors import InputError, notice
 from ...core.storage import copied_to_host
 from ...core.tasks import Pair, Split, Task, rng_for
@@ -71,7 +70,7 @@ class TextLearning(Stage):
         box = self.classifier
         self.check(task, step)
         self.known = len(box.classes) if getattr(box, "trained", True) else 0
-        previous = twin(box) if step and self.settings.audited else None
+        previous = box.copy() if step and self.settings.audited else None
         self.ignored = sorted({*self.ignored, *self.to_ignore})
         self.add_outputs(task)
         train, test, val = (

@@ -9,9 +9,10 @@ __all__ = ['Classifier', 'open_saved']
 import json
 import re
 from collections.abc import Iterable, Sequence
+from copy import copy, deepcopy
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -34,7 +35,6 @@ from xcl.text.models.pretrained import (
     data_only,
     is_stock,
     load_pretrained,
-    load_stored,
     name_outputs,
     quietly,
     save_pretrained,
@@ -42,7 +42,7 @@ from xcl.text.models.pretrained import (
     window_of,
 )
 from .prompts import PromptClassifier, load_language_model
-from .token_model import TokenModel, gates_work
+from .token_model import StateHooks, TokenModel
 from .windows import Window
 
 # %% ../../../nbs/text/models/01_classifier.ipynb #949a40aa
@@ -101,7 +101,23 @@ class Classifier(TokenModel):
         device: Device = None,
     ) -> Any:  # a `BlackBox` on texts
         "The black box for a pipeline, a scikit-learn estimator, a name, a folder or a black box."
-        return _wrap(thing, device)
+        if isinstance(thing, BlackBox):
+            return thing
+        if isinstance(own := getattr(thing, "classifier", None), BlackBox):  # an LLE or a student
+            return own
+        if isinstance(thing, str | Path):
+            return open_saved(thing, device) or Classifier.from_pretrained(thing, device=device)
+        if all(hasattr(thing, part) for part in ("model", "tokenizer", "task")):
+            return _from_pipeline(thing, device)
+        if is_estimator(thing):
+            return from_estimator(thing, device)
+        if isinstance(thing, torch.nn.Module | tuple):
+            remedy = "give its tokenizer too, as Classifier(model, tokenizer)"
+        elif callable(thing):
+            remedy = "name its classes with Classifier.from_function(function, classes)"
+        else:
+            remedy = "give a name, a folder, a pipeline, or a scikit-learn estimator on texts"
+        raise InputError(f"Expected a Classifier, not a {type(thing).__name__}; {remedy}.")
 
     @property
     def output_kind(self) -> Output:
@@ -113,7 +129,7 @@ class Classifier(TokenModel):
 
     @cached_property
     def suits_gates(self) -> bool:
-        return not causal_layers(self.model) and gates_work(self)
+        return not causal_layers(self.model) and self._gates_work()
 
     def run_batch(self, batch: list[Window], states: bool) -> tuple[Tensor, Any]:
         output = self.forward(batch, output_hidden_states=states)
@@ -127,12 +143,12 @@ class Classifier(TokenModel):
         if self.trained and _unnamed(self.classes) and not set(names) <= set(self.classes):
             classes = [*names[: len(self.classes)], *self.classes[len(names) :]]
             notice(f"The model's outputs have no names, and are taken as {listing(classes)}.")
-            _set_classes(self, classes)
+            self._set_classes(classes)
 
     def add_classes(self, names: Sequence[Any]) -> None:
         "Make sure that there is an output for each of `names`, spelled as it is there."
         known = self.classes if self.trained else []
-        _set_classes(self, as_classes(with_classes(known, names), self.output_kind))
+        self._set_classes(as_classes(with_classes(known, names), self.output_kind))
 
     def state_dict(self) -> dict[str, Any]:
         state = {"classes": self.classes, "trained": self.trained}
@@ -140,7 +156,7 @@ class Classifier(TokenModel):
         return {**state, "problem_type": self.model.config.problem_type, "model": weights}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        _set_classes(self, state["classes"], state["trained"])
+        self._set_classes(state["classes"], state["trained"])
         self.model.config.problem_type = state.get("problem_type", self.model.config.problem_type)
         model = unwrapped(self.model)
         for name, weight in model.named_parameters():  # training may have widened it
@@ -149,7 +165,15 @@ class Classifier(TokenModel):
 
     def save(self, folder: str | Path) -> None:
         "Write a folder that `load` opens; without an adapter, `transformers` can too."
-        _save(self, Path(folder))
+        folder = Path(folder)
+        if lora := lora_notes(self.model):
+            save_tokenizer(self.tokenizer, folder)
+            save_lora(self.model, folder)
+        else:
+            save_pretrained(self.model, self.tokenizer, folder)
+        options = ["classes", "max_length", "long", "batch_size", "multi_label"]
+        stock = is_stock(unwrapped(self.model) if lora else self.model)
+        self._write_notes(folder, options, trained=self.trained, stock_class=stock, lora=lora)
 
     @classmethod
     def load(
@@ -158,10 +182,48 @@ class Classifier(TokenModel):
         device: Device = None,
     ) -> Any:  # the black box, of the kind that was saved
         "Open what `save` wrote, as data only: no pickle, no network, no code named by the folder."
-        return _load(cls, Path(folder), device)
+        from transformers import AutoTokenizer
+
+        check_seal(folder := Path(folder), "*.json", "*.safetensors")
+        notes = json.loads((folder / "xcl.json").read_text(encoding="utf-8"))
+        if not notes["stock_class"]:
+            raise InputError(
+                f"The model is of your own class; load {folder} with it, "
+                "and hand it back with xcl.load(path, classifier=Classifier(model, tokenizer))."
+            )
+        check_stored(folder)
+        if notes.get("frozen"):
+            return FrozenClassifier.load(folder, device)
+        if "template" in notes["options"]:
+            model, tokenizer = load_language_model(folder, dtype="auto", use_safetensors=True)
+            check_whole(folder, model)
+            return PromptClassifier(model, tokenizer=tokenizer, **notes["options"], device=device)
+        if notes.get("lora"):
+            with quietly():
+                model = load_lora(folder, notes["lora"])
+                tokenizer = AutoTokenizer.from_pretrained(folder, **data_only(folder))
+            check_whole(folder, model)
+        else:
+            model, tokenizer, whole = load_pretrained(folder, "auto", use_safetensors=True)
+            check_whole(folder, model, whole)
+        classifier = cls(model, tokenizer, **notes["options"], device=device)
+        classifier.trained = notes["trained"]
+        return classifier
+
+    def copy(self) -> Self:
+        "A copy that can be trained apart from this one. An adapter's base is shared."
+        fixed = [w for w in self.model.parameters() if not w.requires_grad]
+        shared = {id(w): w for w in fixed} if getattr(self.model, "peft_config", None) else {}
+        other = copy(self)
+        other.model, other._hooks = deepcopy(self.model, shared), StateHooks()
+        return other
 
     def __repr__(self) -> str:
         return f"Classifier({type(self.model).__name__}, classes: {listing(self.classes)})"
+
+    def _set_classes(self, classes: list[Any], trained: bool = True) -> None:
+        name_outputs(self.model, [str(name) for name in classes])
+        self.classes, self.trained = list(classes), trained
 
 # %% ../../../nbs/text/models/01_classifier.ipynb #64abfae9
 def _unnamed(classes: Sequence[Any]) -> bool:
@@ -176,74 +238,7 @@ def _names_of_outputs(config: Any, given: Iterable[Any] | None, output: Output) 
         raise InputError(f"The model has {len(names)} outputs, but classes= names {len(classes)}.")
     return classes
 
-
-def _set_classes(box: Classifier, classes: list[Any], trained: bool = True) -> None:
-    name_outputs(box.model, [str(name) for name in classes])
-    box.classes, box.trained = list(classes), trained
-
-# %% ../../../nbs/text/models/01_classifier.ipynb #d444febd
-def _save(box: Classifier, folder: Path) -> None:
-    if lora := lora_notes(box.model):
-        save_tokenizer(box.tokenizer, folder)
-        save_lora(box.model, folder)
-    else:
-        save_pretrained(box.model, box.tokenizer, folder)
-    own = {key: getattr(box, key) for key in ("classes", "max_length", "long", "batch_size")}
-    own |= {"multi_label": True} if box.multi_label else {}
-    stock = is_stock(unwrapped(box.model) if lora else box.model)
-    notes = {"options": own, "trained": box.trained, "stock_class": stock, "lora": lora}
-    (folder / "xcl.json").write_text(json.dumps(notes), encoding="utf-8")
-
-
-def _load(kind: type[Classifier], folder: Path, device: Device) -> TokenModel:
-    from transformers import AutoTokenizer
-
-    check_seal(folder, "*.json", "*.safetensors")
-    notes = json.loads((folder / "xcl.json").read_text(encoding="utf-8"))
-    if not notes["stock_class"]:
-        raise InputError(
-            f"The model is of your own class; load {folder} with it, "
-            "and hand it back with xcl.load(path, classifier=Classifier(model, tokenizer))."
-        )
-    check_stored(folder)
-    if notes.get("frozen"):
-        return FrozenClassifier.load(folder, device)
-    if "template" in notes["options"]:
-        model, tokenizer = load_language_model(folder, dtype="auto", use_safetensors=True)
-        check_whole(folder, model)
-        return PromptClassifier(model, tokenizer=tokenizer, **notes["options"], device=device)
-    if notes.get("lora"):
-        with quietly():
-            model = load_lora(folder, notes["lora"])
-            tokenizer = AutoTokenizer.from_pretrained(folder, **data_only(folder))
-        check_whole(folder, model)
-    else:
-        model, tokenizer = load_stored(folder)
-    classifier = kind(model, tokenizer, **notes["options"], device=device)
-    classifier.trained = notes["trained"]
-    return classifier
-
 # %% ../../../nbs/text/models/01_classifier.ipynb #357bbabd
-def _wrap(thing: Any, device: Device) -> BlackBox:
-    if isinstance(thing, BlackBox):
-        return thing
-    if isinstance(own := getattr(thing, "classifier", None), BlackBox):  # an `LLE` or a student
-        return own
-    if isinstance(thing, str | Path):
-        return open_saved(thing, device) or Classifier.from_pretrained(thing, device=device)
-    if all(hasattr(thing, part) for part in ("model", "tokenizer", "task")):
-        return _from_pipeline(thing, device)
-    if is_estimator(thing):
-        return from_estimator(thing, device)
-    if isinstance(thing, torch.nn.Module | tuple):
-        remedy = "give its tokenizer too, as Classifier(model, tokenizer)"
-    elif callable(thing):
-        remedy = "name its classes with Classifier.from_function(function, classes)"
-    else:
-        remedy = "give a name, a folder, a pipeline, or a scikit-learn estimator on texts"
-    raise InputError(f"Expected a Classifier, not a {type(thing).__name__}; {remedy}.")
-
-
 def _from_pipeline(pipe: Any, device: Device) -> Classifier:
     if not any(kind.__name__ == "TextClassificationPipeline" for kind in type(pipe).mro()):
         raise InputError(
@@ -276,4 +271,5 @@ def open_saved(name: str | Path, device: Device = None) -> TokenModel | None:
     if not (folder / "xcl.json").is_file():
         return None
     with reporting_damage(folder):
-        return _load(Classifier, folder, device)
+        saved: TokenModel = Classifier.load(folder, device)
+        return saved

@@ -10,6 +10,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
 from typing import Any, Self
 
@@ -34,11 +35,10 @@ from xcl.text.models.pretrained import (
     check_stored,
     check_tokenizer,
     check_whole,
-    data_only,
     is_stock,
     load_pretrained,
+    load_weights,
     loading,
-    own_weights,
     save_pretrained,
     window_of,
 )
@@ -111,9 +111,17 @@ class FrozenClassifier(TokenModel):
     def add_classes(self, names: Sequence[Any]) -> None:
         self.classes = with_classes(self.classes, names)
 
+    @torch.no_grad()
     def features(self, texts: list[Any]) -> Tensor:
         "len(texts) × the encoder's width, on the CPU."
-        return _features(self, texts)
+        found = [torch.zeros(0, self.model.config.get_text_config().hidden_size)]
+        with in_mode(self.model, training=False), no_tf32():
+            for chunk in progress(list(chunks(texts, length=self.parts.length)), "Encoding"):
+                batches = list(self.batches(self.windows(chunk)))
+                rows = [part for batch in batches for part in halving(self.outputs, batch)]
+                order = np.argsort([window.owner for batch in batches for window in batch])
+                found.append(torch.cat(rows).cpu()[order])
+        return torch.cat(found)
 
     def logits_of(
         self,
@@ -126,14 +134,14 @@ class FrozenClassifier(TokenModel):
         return functional.pad(logits, (0, len(self.classes) - logits.shape[1]), value=ABSENT)
 
     def run_batch(self, batch: list[Window], states: bool) -> tuple[Tensor, Any]:
-        features, layers = _mean_states(self, batch, states)
+        features, layers = self._mean_states(batch, states)
         if self._recorded is not None:
             keys = (tuple(window.ids) for window in batch)
             self._recorded.update(zip(keys, features.half().cpu(), strict=True))
         return self.logits_of(features), layers
 
     def outputs(self, batch: list[Window]) -> Tensor:
-        return _mean_states(self, batch)[0]
+        return self._mean_states(batch)[0]
 
     def run_gated(self, batch: list[Window], log_gates: Tensor, steady: bool) -> Tensor:
         with gated(self.model, log_gates, steady):
@@ -179,9 +187,8 @@ class FrozenClassifier(TokenModel):
         "Write the encoder and the head. `Classifier.wrap` opens the folder too."
         save_pretrained(self.model, self.tokenizer, folder := Path(folder))
         save_tree(self.state_dict(), folder / "head")
-        own = {"max_length": self.max_length, "batch_size": self.batch_size}
-        notes = {"options": own, "stock_class": is_stock(self.model), "frozen": True}
-        (folder / "xcl.json").write_text(json.dumps(notes), encoding="utf-8")
+        options = ["max_length", "batch_size"]
+        self._write_notes(folder, options, stock_class=is_stock(self.model), frozen=True)
 
     @classmethod
     def load(
@@ -190,36 +197,35 @@ class FrozenClassifier(TokenModel):
         device: Device = None,
     ) -> Self:
         "Open what `save` wrote."
-        options = json.loads(Path(folder, "xcl.json").read_text(encoding="utf-8"))["options"]
-        classifier = cls(*_stored_encoder(Path(folder)), **options, device=device)
+        check_stored(folder := Path(folder))
+        with loading(folder), seeded("encoder"):
+            how: dict[str, Any] = {"kind": "AutoModel", "dtype": "auto", "use_safetensors": True}
+            model, tokenizer, missing = load_weights(folder, **how)
+        check_whole(folder, model, all("pooler" in key for key in missing))
+        options = json.loads((folder / "xcl.json").read_text(encoding="utf-8"))["options"]
+        classifier = cls(model, tokenizer, **options, device=device)
         classifier.load_state_dict(load_tree(Path(folder, "head")))
         return classifier
+
+    def copy(self) -> Self:
+        "A copy that can learn apart from this one. The encoder is shared."
+        other = copy(self)
+        other.head = copy(self.head)
+        other.load_state_dict(self.state_dict())
+        return other
 
     def __repr__(self) -> str:
         return f"FrozenClassifier({type(self.model).__name__}, classes: {listing(self.classes)})"
 
+    def _mean_states(self, batch: list[Window], states: bool = False) -> tuple[Tensor, Any]:
+        output = self.forward(batch, output_hidden_states=states)
+        return _mean(output.last_hidden_state, batch), output.get("hidden_states")
+
 # %% ../../../nbs/text/models/10_frozen.ipynb #2d505019
-def _mean_states(box: TokenModel, batch: list[Window], states: bool = False) -> tuple[Tensor, Any]:
-    output = box.forward(batch, output_hidden_states=states)
-    return _mean(output.last_hidden_state, batch), output.get("hidden_states")
-
-
 def _mean(tokens: Tensor, batch: list[Window], gates: Tensor | float = 1.0) -> Tensor:
     lengths = send(torch.tensor([len(window.ids) for window in batch]), tokens.device)[:, None]
     weights = gates * (torch.arange(tokens.shape[1], device=tokens.device) < lengths)
     return (tokens.float() * weights[:, :, None]).sum(1) / weights.sum(1, keepdim=True)
-
-
-@torch.no_grad()
-def _features(box: TokenModel, texts: list[Any]) -> Tensor:
-    found = [torch.zeros(0, box.model.config.get_text_config().hidden_size)]
-    with in_mode(box.model, training=False), no_tf32():
-        for some in progress(list(chunks(texts, length=box.parts.length)), "Encoding"):
-            batches = list(box.batches(box.windows(some)))
-            rows = [r for b in batches for r in halving(lambda part: _mean_states(box, part)[0], b)]
-            order = np.argsort([window.owner for batch in batches for window in batch])
-            found.append(torch.cat(rows).cpu()[order])
-    return torch.cat(found)
 
 # %% ../../../nbs/text/models/10_frozen.ipynb #14562e0d
 def _hashes(texts: list[Any], names: list[Any]) -> list[int]:
@@ -249,15 +255,3 @@ def _bare_encoder(encoder: Any, tokenizer: Any) -> tuple[Any, Any]:
         raise InputError("A frozen encoder must be a plain one: no decoder, and adapters merged.")
     check_tokenizer(tokenizer)
     return encoder.base_model, tokenizer
-
-
-def _stored_encoder(folder: Path) -> tuple[Any, Any]:
-    from transformers import AutoModel, AutoTokenizer
-
-    check_stored(folder)
-    with loading(folder), seeded("encoder"):
-        options: dict[str, Any] = data_only(folder) | {"dtype": "auto", "use_safetensors": True}
-        model, report = AutoModel.from_pretrained(folder, output_loading_info=True, **options)
-        tokenizer = AutoTokenizer.from_pretrained(folder, **data_only(folder))
-    check_whole(folder, model, all("pooler" in key for key in report["missing_keys"]))
-    return own_weights(model), tokenizer

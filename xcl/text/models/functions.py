@@ -121,7 +121,7 @@ class FunctionClassifier(TextModel):
         if (abs(values.sum(axis=1) - 1) > 0.02).any():  # NaN passes, and is refused by its text
             raise InputError(
                 "The function's rows are not probabilities that sum to 1; "
-                "pass output='logits' if they are logits, or multi_label=True for several labels."
+                "pass output='logits' if they are logits, or multi_label=True if each stands alone."
             )
         return np.asarray(np.log(values.clip(1e-12)))
 
@@ -198,8 +198,8 @@ class PaidAnswers:
 # %% ../../../nbs/text/models/03_functions.ipynb #72ce6f22
 def from_estimator(estimator: Any, device: Device = None) -> FunctionClassifier:
     "A fitted scikit-learn estimator on texts, as a black box."
-    predict, classes, output, several = scoring_of(estimator)
-    box = FunctionClassifier(predict, classes, output, 4096, device=device, multi_label=several)
+    predict, classes, output, multi_label = scoring_of(estimator)
+    box = FunctionClassifier(predict, classes, output, 4096, device=device, multi_label=multi_label)
     box.estimator = estimator
     return box
 

@@ -6,7 +6,6 @@
 __all__ = ['Slot', 'fill', 'to_window', 'name_tokens', 'PromptClassifier', 'load_language_model']
 
 # %% ../../../nbs/text/models/09_prompts.ipynb #ca8f84ce
-import json
 import re
 from collections.abc import Iterable
 from inspect import signature
@@ -27,8 +26,8 @@ from xcl.text.models.pretrained import (
     data_only,
     is_adapter,
     is_stock,
+    load_weights,
     loading,
-    own_weights,
     save_pretrained,
     window_of,
 )
@@ -88,42 +87,9 @@ def name_tokens(tokenizer: Any, template: str, name: str, causal: bool) -> list[
     return list(both[len(before) :] if both[: len(before)] == before else alone)
 
 # %% ../../../nbs/text/models/09_prompts.ipynb #32052e78
-def _by_decoder(box: "PromptClassifier", batch: list[Window], states: bool) -> tuple[Tensor, Any]:
-    ids, mask = padded([window.ids for window in batch], box.pad, box.device)
-    read = box.model.get_encoder()(input_ids=ids, attention_mask=mask, output_hidden_states=states)
-    columns = []
-    for name in box.names:
-        answers = torch.tensor([name] * len(batch), device=box.device)  # windows × its tokens
-        logits = box.model(encoder_outputs=read, attention_mask=mask, labels=answers).logits
-        columns.append(_likelihood(logits, name))
-    return torch.stack(columns, dim=1), read.hidden_states
-
-
 def _likelihood(logits: Tensor, name: list[int]) -> Tensor:
     "From logits of windows × steps × vocabulary to each window's log-likelihood of `name`."
     return logits.float().log_softmax(2)[:, range(len(name)), name].sum(1)
-
-# %% ../../../nbs/text/models/09_prompts.ipynb #63b252e4
-def _by_continuing(
-    box: "PromptClassifier", batch: list[Window], states: bool
-) -> tuple[Tensor, Any]:
-    ends = torch.tensor([len(window.ids) - 1 for window in batch], device=box.device)
-    scores: dict[int, Tensor] = {}
-    for longest in sorted(range(len(box.names)), key=lambda c: -len(box.names[c])):
-        if longest in scores:
-            continue
-        start = box.names[longest][:-1]
-        ids, mask = padded([[*window.ids, *start] for window in batch], box.pad, box.device)
-        places = ends[:, None] + torch.arange(len(start) + 1, device=box.device)  # windows × steps
-        options: dict[str, Any] = {"output_hidden_states": states, "use_cache": False}
-        if box.can_skip_logits:
-            options["logits_to_keep"], places = places.unique(return_inverse=True)
-        output = box.model(input_ids=ids, attention_mask=mask, **options)
-        logits = output.logits.take_along_dim(places[:, :, None], dim=1)
-        for c, name in enumerate(box.names):
-            if c not in scores and name[:-1] == start[: len(name) - 1]:
-                scores[c] = _likelihood(logits, name)
-    return torch.stack([scores[c] for c in range(len(box.names))], dim=1), output.hidden_states
 
 # %% ../../../nbs/text/models/09_prompts.ipynb #b9b35f89
 class PromptClassifier(TokenModel):
@@ -174,7 +140,7 @@ class PromptClassifier(TokenModel):
         ]
 
     def run_batch(self, batch: list[Window], states: bool) -> tuple[Tensor, Any]:
-        return (_by_continuing if self.causal else _by_decoder)(self, batch, states)
+        return (self._by_continuing if self.causal else self._by_decoder)(batch, states)
 
     def fingerprint(self) -> str:
         return digest(super().fingerprint(), self.template, self.names)
@@ -185,20 +151,50 @@ class PromptClassifier(TokenModel):
     ) -> None:
         "Write the model with its prompt. `Classifier.load` opens it."
         save_pretrained(self.model, self.tokenizer, Path(folder))
-        own = {
-            key: getattr(self, key) for key in ("template", "classes", "max_length", "batch_size")
-        }
         whole = not getattr(self.model, "peft_config", None)  # an adapter is saved without its base
-        notes = {"options": own, "stock_class": is_stock(self.model) and whole}
-        Path(folder, "xcl.json").write_text(json.dumps(notes), encoding="utf-8")
+        options = ["template", "classes", "max_length", "batch_size"]
+        self._write_notes(Path(folder), options, stock_class=is_stock(self.model) and whole)
 
     def __repr__(self) -> str:
         return f"PromptClassifier({type(self.model).__name__}, classes: {listing(self.classes)})"
 
+    def _by_decoder(self, batch: list[Window], states: bool) -> tuple[Tensor, Any]:
+        ids, mask = padded([window.ids for window in batch], self.pad, self.device)
+        read = self.model.get_encoder()(
+            input_ids=ids, attention_mask=mask, output_hidden_states=states
+        )
+        columns = []
+        for name in self.names:
+            answers = torch.tensor([name] * len(batch), device=self.device)  # windows × its tokens
+            logits = self.model(encoder_outputs=read, attention_mask=mask, labels=answers).logits
+            columns.append(_likelihood(logits, name))
+        return torch.stack(columns, dim=1), read.hidden_states
+
+    def _by_continuing(self, batch: list[Window], states: bool) -> tuple[Tensor, Any]:
+        ends = torch.tensor([len(window.ids) - 1 for window in batch], device=self.device)
+        scores: dict[int, Tensor] = {}
+        for longest in sorted(range(len(self.names)), key=lambda c: -len(self.names[c])):
+            if longest in scores:
+                continue
+            start = self.names[longest][:-1]
+            ids, mask = padded([[*window.ids, *start] for window in batch], self.pad, self.device)
+            places = ends[:, None] + torch.arange(
+                len(start) + 1, device=self.device
+            )  # windows × steps
+            options: dict[str, Any] = {"output_hidden_states": states, "use_cache": False}
+            if self.can_skip_logits:
+                options["logits_to_keep"], places = places.unique(return_inverse=True)
+            output = self.model(input_ids=ids, attention_mask=mask, **options)
+            logits = output.logits.take_along_dim(places[:, :, None], dim=1)
+            for c, name in enumerate(self.names):
+                if c not in scores and name[:-1] == start[: len(name) - 1]:
+                    scores[c] = _likelihood(logits, name)
+        return torch.stack([scores[c] for c in range(len(self.names))], dim=1), output.hidden_states
+
 # %% ../../../nbs/text/models/09_prompts.ipynb #9a5354c2
 def load_language_model(name: str | Path, **options: Any) -> tuple[Any, Any]:
     "A causal or encoder-decoder model and its tokenizer."
-    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
+    from transformers import AutoConfig
 
     with loading(name):
         if is_adapter(name):
@@ -207,17 +203,14 @@ def load_language_model(name: str | Path, **options: Any) -> tuple[Any, Any]:
                 "and pass its merge_and_unload() with tokenizer=."
             )
         config = AutoConfig.from_pretrained(name, **data_only(name))
-        kind: Any = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
-        options |= data_only(name)
-        model, report = kind.from_pretrained(name, output_loading_info=True, **options)
-        tokenizer = AutoTokenizer.from_pretrained(name, **data_only(name))
-    if report["missing_keys"]:
+        kind = "AutoModelForSeq2SeqLM" if config.is_encoder_decoder else "AutoModelForCausalLM"
+        model, tokenizer, missing = load_weights(name, config, kind=kind, **options)
+    if missing:
         raise InputError(
             f"{str(name)!r} lacks weights of a language model; if it is a classifier, "
             "use Classifier.from_pretrained."
         )
-    tokenizer.truncation_side = "right"
-    return own_weights(model), tokenizer
+    return model, tokenizer
 
 
 def _check_prompt(template: Any, classes: Any) -> None:

@@ -97,9 +97,6 @@ class TextModel(BlackBox):
     def logits(self, texts: list[Any], masked: bool = False) -> Floats:
         "len(texts) × len(classes). `masked` says that the texts hold the mask token on purpose."
 
-    def read(self, texts: list[Any]) -> list[Reading]:
-        return super().read(texts)
-
     def predict(self, texts: Text | Iterable[Text]) -> Any:  # an array, or lists of labels
         "For each text: its likeliest class by name, the list of its labels, or its number."
         return self.output_kind.decide(self.logits(as_texts(texts)), self.classes)
