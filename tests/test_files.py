@@ -18,8 +18,9 @@ from hypothesis import strategies as st
 
 from xcl.core.errors import InputError, Notice
 from xcl.core.tasks import Pair
+from xcl.tables.whole_file import read_texts
 from xcl.text.data import stream as data
-from xcl.text.data.stream import inspect, load_stream, read_texts
+from xcl.text.data.stream import inspect, load_stream
 
 pytestmark = pytest.mark.filterwarnings("ignore::xcl.core.errors.Notice")
 
@@ -607,7 +608,7 @@ def test_a_column_for_each_label(save, monkeypatch):
     assert "several with --label anger,joy,pride" in refusal(shops, multi_label=True)
     slip = FLAGS.astype({"joy": str}).assign(joy=["about 1", *FLAGS.joy[1:]])
     assert "row 1: column 'joy' holds 'about 1'" in refusal(slip, multi_label=True)
-    monkeypatch.setattr("xcl.tables.samples.MAX_MARKS", 100)
+    monkeypatch.setattr("xcl.tables.sampling.MAX_MARKS", 100)
     assert "rows × labels" in refusal(path, multi_label=True)
     assert "row 1: column 'shop' holds 'a'" in refusal(shops, label=["joy", "shop"])
     assert "leave out stars=" in refusal(path, multi_label=True, stars=True)
@@ -676,5 +677,5 @@ def test_a_stray_cell_is_named_before_the_sheet_is_read(tmp_path, monkeypatch):
     assert load_stream(path).classes == ["a", "b"]  # a format is no cell
     book.active["Z1048576"] = "x"
     book.save(path)
-    monkeypatch.setattr("xcl.tables.files.CalamineWorkbook", None)
+    monkeypatch.setattr("xcl.tables.file_formats.CalamineWorkbook", None)
     assert "stray cell at Z1048576" in refusal(path)

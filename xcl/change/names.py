@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ..tables.table import key
+from ..tables.cells import key
 
 # %% ../../nbs/change/02_names.ipynb #898420e2
 Floats = NDArray[np.float64]

@@ -21,8 +21,8 @@ from ..core.errors import InputError
 from ..core.seals import check_seal, reporting_damage, seal
 from ..core.tasks import digest
 from ..show.page import Section, versus, write_page
-from ..tables.evaluation_set import FileRows, Wanted, read_rows, rows_of_format_1
-from ..tables.roles import Options
+from ..tables.columns import Options
+from ..tables.whole_file import FileRows, Wanted, read_rows, rows_of_format_1
 
 # %% ../../nbs/cli/03_audit.ipynb #00248b1b
 SIDES = "old", "new"

@@ -33,8 +33,9 @@ from ..learn.loading import load
 from ..learn.loop import Loop
 from ..learn.runs import Run, writing
 from ..show.report import summary, write_report
+from ..tables.whole_file import read_texts
 from ..text.data.explanation import to_terminal
-from ..text.data.stream import load_stream, read_texts
+from ..text.data.stream import load_stream
 from ..text.lle.settings import PAIR_MODEL
 from ..vision.data.photos import shape_in_header
 from ..vision.data.sources import SMALL, image_files

@@ -20,8 +20,8 @@ from ..explain.outputs import ONE_CLASS
 from ..learn.runs import Run
 from ..show.page import Section, versus, write_page
 from ..show.text_report import drift_section
+from ..tables.whole_file import read_texts
 from ..text.data.explanation import Explanation
-from ..text.data.stream import read_texts
 from ..text.data.words import Text
 from ..text.explainers.student import Student
 from ..text.models.classifier import Classifier

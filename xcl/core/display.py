@@ -14,12 +14,12 @@ from collections.abc import Iterable, Iterator, Sized
 from functools import lru_cache
 from numbers import Real
 from pathlib import Path
-from typing import Any, TypeVar
-
-import numpy as np
-import pandas as pd
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .writing import write_text
+
+if TYPE_CHECKING:  # `xcl --help` does without it
+    import pandas as pd
 
 # %% ../../nbs/core/08_display.ipynb #d757c54c
 FOR, AGAINST = (222, 66, 48), (48, 122, 222)
@@ -50,28 +50,26 @@ def for_plot(text: object, most: int = 80) -> str:
     return (plain if len(plain) <= most else f"{plain[: most - 1]}…").replace("$", r"\$")
 
 # %% ../../nbs/core/08_display.ipynb #5e9dae29
-def as_csv(table: pd.DataFrame, **options: Any) -> str:
+def as_csv(table: "pd.DataFrame", **options: Any) -> str:
     "`table` as CSV, with users' text kept as text. `options` go to `DataFrame.to_csv`."
     escaped = lru_cache(2**16)(for_spreadsheet)  # class names repeat
 
     def cell(value: Any) -> Any:
         if isinstance(value, str):
             return escaped(value)
-        if value is None or value is pd.NA or isinstance(value, Real | np.bool_):
+        if isinstance(value, Real):
             return value
         if isinstance(value, list):  # of labels
             return escaped(", ".join(map(str, value)) or "none")
-        is_picture = callable(value) or any(
-            hasattr(value, a) for a in ("shape", "read", "getpixel")
-        )
-        return "a picture" if is_picture else escaped(str(value))
+        pixels = getattr(value, "shape", ()) or hasattr(value, "getpixel") or hasattr(value, "read")
+        return "a picture" if pixels or callable(value) else escaped(str(value))
 
-    texts = table.select_dtypes(exclude=["number", "bool"]).map(cell)
+    texts = table.select_dtypes(exclude=["number", "bool"]).map(cell, na_action="ignore")
     defaults = {"index": False, "float_format": "%.6g", "lineterminator": "\n"}
     return str(table.assign(**texts).to_csv(**defaults | options))
 
 
-def write_csv(table: pd.DataFrame, path: Path, **options: Any) -> None:
+def write_csv(table: "pd.DataFrame", path: Path, **options: Any) -> None:
     "Replace `path` by `as_csv(table)`."
     write_text(path, as_csv(table, **options))
 

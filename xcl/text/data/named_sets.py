@@ -24,11 +24,11 @@ from ...core.display import progress
 from ...core.downloads import cache_folder, download, find_file
 from ...core.errors import InputError, first_line, notice
 from ...core.writing import replacing
-from ...tables.files import from_records, read_file
-from ...tables.labels import polarity
-from ...tables.roles import named
-from ...tables.sources import NamedSet
-from ...tables.table import Table, cell
+from ...tables.cells import cell, polarity
+from ...tables.columns import named
+from ...tables.file_formats import from_records, read_file
+from ...tables.folders import NamedSet
+from ...tables.table import Table
 
 # %% ../../../nbs/text/data/02_named_sets.ipynb #e394168a
 SAMPLE = Path(xcl.__file__).parent / "data" / "sentences"
