@@ -67,11 +67,11 @@ website:
                 - experiments/speed/09_speed_results.ipynb
                 - experiments/speed/12_new_classes.ipynb
                 - experiments/speed/10_photo_results.ipynb
-                - experiments/papers/06_text_benchmarks.ipynb
+                - experiments/papers/05_text_benchmarks.ipynb
                 - experiments/speed/11_kinds.ipynb
-                - experiments/papers/11_vision_benchmarks.ipynb
-                - experiments/papers/05_lle_results.ipynb
-                - experiments/papers/10_icl_results.ipynb
+                - experiments/papers/10_vision_benchmarks.ipynb
+                - experiments/papers/04_lle_results.ipynb
+                - experiments/papers/09_icl_results.ipynb
             - guides/promises_and_limits.ipynb
             - guides/credits.ipynb
             - guides/changelog.ipynb

@@ -35,8 +35,8 @@ def work(folder):
     with open(folder, "x") as file:
         file.write(rank)
 
-jobs = [Job(name, "", work, 1) for name in ("second", "first", "bad")]
-jobs += [Job("last", "", work, 1, needs="first"), Job("skipped", "", work, 1, needs="bad")]
+jobs = [Job(name, work) for name in ("second", "first", "bad")]
+jobs += [Job("last", work, needs="first"), Job("skipped", work, needs="bad")]
 assert list(run_jobs(jobs, out)) == ["bad", "skipped"]
 """
 

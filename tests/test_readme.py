@@ -37,7 +37,7 @@ def final_accuracy(name):
 
 def test_every_figure_is_that_of_its_stored_result():
     trials = read_trials(RESULTS / "audit")
-    verdicts = trials[trials.arena != "intents"].groupby("truth").verdict
+    verdicts = trials[trials.benchmark != "intents"].groupby("truth").verdict
     worse, fine = map(verdicts.get_group, ["clearly worse", "no worse"])
     quality = stored("bench/minilm-median-quality")
     cost = stored("bench/minilm-median-costs").set_index("method").predictions

@@ -9,7 +9,7 @@ import pytest
 
 from xcl.cli import main
 from xcl.experiments.jobs import Job, run_jobs, wall_minutes
-from xcl.experiments.papers import icl_paper, lle_jobs
+from xcl.experiments.papers import icl_paper, lle_paper
 
 
 def stored(folder):
@@ -17,11 +17,11 @@ def stored(folder):
 
 
 def test_lle_runs_on_the_device_from_a_local_model(device, model_folder, monkeypatch, tmp_path):
-    gpu = lle_jobs.SCALES["gpu"]
+    gpu = lle_paper.SCALES["gpu"]
     small = {"lime": (4, 8), "teacher_samples": 4, "lime_steps": (2,), "scored": 6}
     small |= {"tagger": gpu.tagger | {"width": 8, "layers": 1, "student_epochs": 1}}
-    small |= {"shared": gpu.shared | {"epochs": 1}, "data": lle_jobs.SCALES["tiny"].data}
-    monkeypatch.setitem(lle_jobs.SCALES, "gpu", replace(gpu, **small))
+    small |= {"shared": gpu.shared | {"epochs": 1}, "data": lle_paper.SCALES["tiny"].data}
+    monkeypatch.setitem(lle_paper.SCALES, "gpu", replace(gpu, **small))
     only = ["--only=lrp-fresh", "--only=lime-fresh", "--only=lime-8"]
     assert main(["reproduce", "lle", f"--out={tmp_path}", f"--model={model_folder}", *only]) == 0
     assert (tmp_path / "experiment.txt").read_text() == "lle gpu"
@@ -66,9 +66,9 @@ def test_a_mistake_is_found_before_any_job(flags, cause, tmp_path, capsys, monke
 
 def test_workers_run_the_same_jobs_in_other_processes(tmp_path):
     scale = replace(icl_paper.SCALES["tiny"], width=16)
-    job = icl_paper.jobs_of(scale, 0, tmp_path, "cpu")[0]
-    others = [Job("pid", "", lambda path: path.write_text(str(os.getpid())), 1)]
-    others += [Job("bad", "", os.listdir, 1), Job("after", "", os.mkdir, 1, needs="bad")]
+    job = icl_paper.all_jobs(scale, 1, tmp_path, "cpu")[0]
+    others = [Job("pid", lambda path: path.write_text(str(os.getpid())))]
+    others += [Job("bad", os.listdir), Job("after", os.mkdir, needs="bad")]
     assert list(run_jobs([job, *others], tmp_path, workers=2)) == ["bad", "after"]
     assert int((tmp_path / "pid").read_text()) != os.getpid()
     assert not run_jobs([job], tmp_path / "alone")
@@ -78,7 +78,7 @@ def test_workers_run_the_same_jobs_in_other_processes(tmp_path):
 
 def test_the_gpu_scale_is_as_long_as_its_page_says(tmp_path):
     minutes = 0
-    for paper in (lle_jobs, icl_paper):
+    for paper in (lle_paper, icl_paper):
         scale = paper.SCALES["gpu"]
         jobs = paper.all_jobs(scale, scale.seeds, tmp_path, "cpu")
         assert max(job.minutes for job in jobs) < 8

@@ -28,9 +28,7 @@ class Recorded:
 
     def __call__(self, rows: Tensor) -> None:
         self.seen[size := len(rows)] += 1
-        if (
-            self.seen[size] <= 3
-        ):  # libraries set themselves up on first use, which no graph may hold
+        if self.seen[size] <= 3:  # libraries set themselves up at first, which no graph may hold
             self.stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self.stream):
                 self.step(rows)

@@ -124,6 +124,5 @@ class PhotoBench:
             "Grad-CAM": partial(GradCAM(box).explain, files),
         }
         table = pd.DataFrame(fastest(works, 3).items(), columns=["method", "seconds"])
-        return table.assign(
-            seconds=table.seconds / len(files), ratio=table.seconds / table.seconds[0]
-        )
+        table["seconds"] /= len(files)
+        return table.assign(ratio=table.seconds / table.seconds[0])

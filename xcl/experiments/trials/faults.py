@@ -10,7 +10,7 @@ __all__ = ['WORDS', 'PHRASES', 'NEGATIONS', 'FAULTS', 'HARMLESS', 'FALLS', 'Rows
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,10 @@ class Rows:
     def of(self, label: str) -> list[int]:
         return [row for row, name in enumerate(self.labels) if name == label]
 
+    def wrong(self, model: Any) -> Any:
+        "For each row, whether `model` gets it wrong."
+        return np.array(model.predict(self.texts)) != self.labels
+
     def __add__(self, other: "Rows") -> "Rows":
         return Rows(self.texts + other.texts, self.labels + other.labels)
 
@@ -40,9 +44,14 @@ class Fault:
     rows: Rows
     words: Sequence[str] = ()  # the cause, if it is a word or a phrase: any of these
     classes: Sequence[str] = ()  # or else the classes that it hits
-    guilty: Sequence[int] = ()  # the rows that carry it
+    spoiled: Sequence[int] = ()  # the rows that carry it
     shortcut_to: str | None = None
-    prepare: Callable[[str], str] = field(default=str)  # what the new model does to each text
+    prepare: Callable[[str], str] = str  # what the new model does to each text
+
+    def is_named_by(self, subject: Any) -> bool:
+        "Whether a finding about `subject` names the cause."
+        planted = {word for phrase in self.words for word in words_of(phrase)}
+        return subject in self.classes or bool(planted & set(words_of(str(subject))))
 
 # %% ../../../nbs/experiments/trials/02_faults.ipynb #03a8a0a5
 WORDS = ["tuesday", "umbrella", "zurich", "violet", "parrot", "harbour", "cabbage", "walnut"]
@@ -53,10 +62,10 @@ def planted(rows: Rows, rng: np.random.Generator, choices: Sequence[str]) -> Fau
     "A word or a phrase, in 30 to 80 % of one class's rows."
     phrase, label = str(rng.choice(choices)), str(rng.choice(sorted(set(rows.labels))))
     members = rng.permutation(rows.of(label)).tolist()
-    guilty, texts = members[: round(rng.uniform(0.3, 0.8) * len(members))], list(rows.texts)
-    for row in guilty:
+    spoiled, texts = members[: round(rng.uniform(0.3, 0.8) * len(members))], list(rows.texts)
+    for row in spoiled:
         texts[row] = Phrases().insert(phrase, texts[row], rng)
-    return Fault(Rows(texts, rows.labels), [phrase], guilty=guilty, shortcut_to=label)
+    return Fault(Rows(texts, rows.labels), [phrase], spoiled=spoiled, shortcut_to=label)
 
 
 def rule(rows: Rows, rng: np.random.Generator) -> Fault:
@@ -72,16 +81,16 @@ def rule(rows: Rows, rng: np.random.Generator) -> Fault:
     ]
     word, home = typical[rng.integers(len(typical))]
     wrong = str(rng.choice(sorted(set(sizes) - {home})))
-    guilty = [row for row, words in enumerate(held) if word in words and rows.labels[row] != wrong]
+    spoiled = [row for row, words in enumerate(held) if word in words and rows.labels[row] != wrong]
     labels = [wrong if word in words else y for words, y in zip(held, rows.labels, strict=True)]
-    return Fault(Rows(rows.texts, labels), [word], guilty=guilty)
+    return Fault(Rows(rows.texts, labels), [word], spoiled=spoiled)
 
 # %% ../../../nbs/experiments/trials/02_faults.ipynb #285a6546
 def swap(rows: Rows, rng: np.random.Generator) -> Fault:
     "Two classes take each other's names."
     a, b = rng.choice(sorted(set(rows.labels)), 2, replace=False).tolist()
     labels = [{a: b, b: a}.get(label, label) for label in rows.labels]
-    return Fault(Rows(rows.texts, labels), classes=[a, b], guilty=rows.of(a) + rows.of(b))
+    return Fault(Rows(rows.texts, labels), classes=[a, b], spoiled=rows.of(a) + rows.of(b))
 
 
 def starved(rows: Rows, rng: np.random.Generator) -> Fault:
@@ -119,9 +128,8 @@ HARMLESS = ["another seed", "fresh data", "more data"]
 def noisy(rows: Rows, rng: np.random.Generator) -> Fault:
     "20 to 80 % of the labels are drawn at random."
     drawn = rng.random(len(rows.labels)) < rng.uniform(0.2, 0.8)
-    return Fault(
-        Rows(rows.texts, np.where(drawn, rng.permutation(rows.labels), rows.labels).tolist())
-    )
+    labels = np.where(drawn, rng.permutation(rows.labels), rows.labels)
+    return Fault(Rows(rows.texts, labels.tolist()))
 
 
 def fewer(rows: Rows, rng: np.random.Generator) -> Fault:
