@@ -167,17 +167,17 @@ def test_a_file_is_explained_as_it_is_read_out_and_past_a_huge_text(learn, run, 
     (file := tmp_path / "new.txt").write_text("\n".join(["👎 no", "word " * 6000, *texts]), "utf-8")
     out, written, explain = io.BytesIO(), [], Student.explain
 
-    def watched(*arguments):
+    def recording(*arguments):
         written.append(len(out.getvalue()))
         return explain(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Student, "explain", watched)
+        patch.setattr(Student, "explain", recording)
         patch.setattr(sys, "stdout", windows := io.TextIOWrapper(out, "cp1252"))
-        code, _, said = run("explain", tmp_path / "run", "--file", file)
+        code, _, error = run("explain", tmp_path / "run", "--file", file)
     windows.seek(0)
     assert windows.read().splitlines()[::2] == [r"\U0001f44e no", *texts]
-    assert code == 0 and "1 of 302 are left out" in said and written[0] == 0 < written[1]
+    assert code == 0 and "1 of 302 are left out" in error and written[0] == 0 < written[1]
 
 
 def test_help_and_import_load_nothing_heavy():
@@ -201,8 +201,8 @@ def test_learn_and_explain_a_folder_of_pictures(run, tmp_path, monkeypatch):
             Image.fromarray(pixels).save(tmp_path / "pets" / name / f"{number}.png")
     out, dog = tmp_path / "run", tmp_path / "pets/dog/3.png"
     learn = ["learn", "vision", tmp_path / "pets", "--out", out, "--learner", "replay"]
-    code, _, said = run(*learn)
-    assert (code, reports.call_count) == (0, 1) and "--model" not in said
+    code, _, error = run(*learn)
+    assert (code, reports.call_count) == (0, 1) and "--model" not in error
 
     found = json.loads(run("explain", out, dog, "--json")[1])
     assert (found["label"], np.shape(found["map"])) == ("dog", (20, 24))

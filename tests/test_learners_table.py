@@ -79,8 +79,8 @@ def test_seeds_that_change_nothing_are_pointed_out():
     with pytest.warns(Notice) as notes:
         table = compare_learners(TOY, learners, bounds=False)
     assert table.tests.p_holm.isna().all() and not table.tests.significant.any()
-    said = " ".join(str(note.message) for note in notes)
-    assert "does not pass its seed on" in said and "same for every seed" in said
+    messages = " ".join(str(note.message) for note in notes)
+    assert "does not pass its seed on" in messages and "same for every seed" in messages
 
 
 def test_a_folder_resumes_and_names_stay_text(tmp_path):
@@ -126,17 +126,17 @@ def test_mistakes_get_one_line(change, message, tmp_path):
     assert "\n" not in str(caught.value)
 
 
-@pytest.mark.parametrize("several", [False, True])
-def test_joint_training_is_scored_on_each_task(stream, tiny, tmp_path, several):
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_joint_training_is_scored_on_each_task(stream, tiny, tmp_path, multi_label):
     def recut(task, size, flip):
         splits = [task.train, task.val, task.train.take(range(size))]
         labels = [split.labels ^ flip for split in splits]
-        labels = [np.eye(2, dtype=bool)[given] for given in labels] if several else labels
+        labels = [np.eye(2, dtype=bool)[given] for given in labels] if multi_label else labels
         splits = [Split(split.inputs, given) for split, given in zip(splits, labels, strict=True)]
         return Task(task.name, *splits, task.classes[:: -1 if flip else 1])
 
     tasks = [recut(stream[0], 5, 0), recut(stream[1], 20, 1)]
-    kind = {"problem_type": "multi_label_classification"} if several else {}
+    kind = {"problem_type": "multi_label_classification"} if multi_label else {}
     model = xcl.text.Classifier.from_pretrained(
         tiny(id2label=dict(enumerate(stream.classes)), **kind)
     )

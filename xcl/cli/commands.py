@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['say', 'learn_into', 'learn_text', 'learn_vision', 'undo', 'report', 'learners_text', 'learners_vision', 'explain',
-           'pooled', 'evaluate']
+           'evaluate']
 
 # %% ../../nbs/cli/02_commands.ipynb #7a7e9d33
 import json
@@ -17,14 +17,13 @@ from inspect import signature
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 
 import xcl
 from ..core.display import for_terminal, progress
 from ..core.errors import InputError, check_count, listing, notice
 from ..core.processes import is_main_process
-from ..core.scores import Score, ratio_and_error, score_table
+from ..core.scores import ratio_and_error, score_table
 from ..core.tasks import Pair, Stream, rng_for
 from ..explain.attribution import fitting
 from ..explain.parts import chunks
@@ -137,34 +136,28 @@ def report(run: Path, examples: bool = True) -> None:
     print(write_report(run, examples))
 
 # %% ../../nbs/cli/02_commands.ipynb #23984bc6
-def _compare(
-    read: Callable[[int], Stream],  # the stream for a seed
-    learners: Sequence[str],  # their names
-    out: Path,  # for the runs and the CSVs
-    seed: int = 0,  # the first
-    seeds: int = 3,  # how many
-    **options: Any,  # those of `compare_learners`
-) -> None:
+def _compare(read: Any, out: Path, seed: int = 0, seeds: int = 3, **options: Any) -> None:
+    "`read` gives the stream for a seed. `options` are those of `compare_learners`."
+
     def on_run(row: dict[str, Any]) -> None:
         if is_main_process():
             say(f"{row['learner']}, seed {row['seed']}: final accuracy {row['accuracy']:.1%}")
 
     check_count("seeds", seeds)
     chosen = range(seed, seed + seeds)
-    table = compare_learners(read, learners, chosen, out, on_run=on_run, **options)
+    table = compare_learners(read, seeds=chosen, out=out, on_run=on_run, **options)
     if is_main_process():
         print(f"{table}\n\nTables: {out / 'summary.csv'}, with runs.csv and tests.csv beside it")
 
 
-def learners_text(
-    source: str, learners: Sequence[str] = ("frozen", "finetune"), seed: int = 0, **options: Any
-) -> None:
+def learners_text(source: str, seed: int = 0, **options: Any) -> None:
     "`xcl learners text`. `options` are those of `load_stream` and of `compare_learners`."
     reading = _taken_by(load_stream, options)
     read = lru_cache(1)(lambda seed: load_stream(source, seed=seed, **reading))
     if isinstance(read(seed)[0].train.inputs[0], Pair):
         options.setdefault("model", PAIR_MODEL)
-    _compare(read, learners, seed=seed, **options)
+    options.setdefault("learners", ["frozen", "finetune"])
+    _compare(read, seed=seed, **options)
 
 # %% ../../nbs/cli/02_commands.ipynb #1d823943
 def _shuffled_images(source: str, seed: int, reading: dict[str, Any]) -> Stream:
@@ -181,12 +174,11 @@ def _shuffled_images(source: str, seed: int, reading: dict[str, Any]) -> Stream:
         return read()
 
 
-def learners_vision(
-    source: str, learners: Sequence[str] = ("vcl", "ewc", "replay"), seed: int = 0, **options: Any
-) -> None:
+def learners_vision(source: str, seed: int = 0, **options: Any) -> None:
     "`xcl learners vision`. `options` are those of `load_stream` and of `compare_learners`."
     reading = _taken_by(xcl.vision.load_stream, options)
-    _compare(lambda s: _shuffled_images(source, s, reading), learners, seed=seed, **options)
+    options.setdefault("learners", ["vcl", "ewc", "replay"])
+    _compare(partial(_shuffled_images, source, reading=reading), seed=seed, **options)
 
 # %% ../../nbs/cli/02_commands.ipynb #db8db765
 def _check_has_student(run: Path) -> None:
@@ -203,9 +195,7 @@ def explain(run: Path, device: str | None = None, **options: Any) -> None:
     own = _taken_by(lambda saliency: None, options) if kind == "images" else {}
     show: Callable[..., None] = _explain_images if kind == "images" else _explain_texts
     if spare := [f"--{name}" for name in options if name not in signature(show).parameters]:
-        raise InputError(
-            f"{run} explains {kind}, so {', '.join(spare)} does not apply; leave it out."
-        )
+        raise InputError(f"{run} explains {kind}, so leave out {', '.join(spare)}.")
     if not (options.get("inputs") or options.get("file")):
         raise InputError(f"There is nothing to explain; give some {kind} after {run}.")
     columns = Run(run).info.get("source", {}).get("text")
@@ -251,18 +241,18 @@ def _explain_texts(
             print(json.dumps(explanation.to_dict()))
             continue
         print(to_terminal(explanation) if sys.stdout.isatty() else for_terminal(explanation.text))
-        several = explanation.output == "labels" and label is None and explanation.prediction
-        if several == []:
+        predicted = explanation.output == "labels" and label is None and explanation.prediction
+        if predicted == []:
             print("  no label is likelier than not; the nearest:")
-        for one in map(explanation.of, several or [explanation.label]):
+        for one in map(explanation.of, predicted or [explanation.label]):
             top = ", ".join(f"{word} {score:+.2f}" for word, score in one.top(3))
             print(for_terminal(f"  {one.label} {one.answer()}: {top}"))
 
 # %% ../../nbs/cli/02_commands.ipynb #0a8a7987
 def _one_by_one(icl: Any, files: list[str], task: Any, label: Any) -> Iterator[Any]:
     "A `Saliency` of each file."
-    for start in range(0, len(files), 64):
-        batch = icl.explain(files[start : start + 64], task, label)
+    for chunk in chunks(files, 64):
+        batch = icl.explain(chunk, task, label)
         arrays = {name: array for name, array in vars(batch).items() if array is not None}
         for row in range(len(batch)):
             yield replace(batch, **{name: array[row : row + 1] for name, array in arrays.items()})
@@ -301,11 +291,6 @@ def _explain_images(
         _draw(saliency, picture)
         print(for_terminal(f"{name}: {found['label']} {found['probability']:.1%}, see {picture}"))
 
-# %% ../../nbs/cli/02_commands.ipynb #e30da37a
-def pooled(scores: Sequence[Score], method: str, metric: str) -> np.ndarray:
-    "One method's per-example values on all tasks."
-    return np.concatenate([s.values for s in scores if (s.method, s.metric) == (method, metric)])
-
 # %% ../../nbs/cli/02_commands.ipynb #12b6e46e
 def evaluate(
     run: Path, lime: Sequence[int] = (100,), texts: int = 100, device: str | None = None
@@ -321,12 +306,9 @@ def evaluate(
     }
     scores, best = lle.score_against(limes, texts), list(limes)[-1]
     table = summary(score_table([scores], lle.seed))
-    reference = pooled(scores, best, "faithfulness")
-    shares = [
-        ratio_and_error(pooled(scores, method, "faithfulness"), reference)
-        for method in table.columns
-    ]
-    table.loc[f"share of {best}"] = [
-        f"{100 * value:.1f} ± {100 * error:.1f} %" for value, error in shares
-    ]
-    print(f"{len(reference)} test texts after step {len(lle.steps)}\n{table.to_string()}")
+    faithfulness: dict[str, list[float]] = {method: [] for method in table.columns}
+    for score in (score for score in scores if score.metric == "faithfulness"):
+        faithfulness[score.method].extend(score.values)
+    shares = [ratio_and_error(values, faithfulness[best]) for values in faithfulness.values()]
+    table.loc[f"share of {best}"] = [f"{100 * r:.1f} ± {100 * error:.1f} %" for r, error in shares]
+    print(f"{len(faithfulness[best])} test texts after step {len(lle.steps)}\n{table.to_string()}")

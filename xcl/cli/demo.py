@@ -16,7 +16,7 @@ from .audit import audit_files, repair_files
 from .commands import explain, learn_into, learn_vision, say
 from ..core.errors import Notice
 from ..core.tasks import Split, make_task, rng_for
-from ..core.writing import replacing
+from ..core.writing import write_text
 from ..learn.loading import load
 from ..text.data.phrases import Phrases
 from ..text.data.stream import load_stream
@@ -33,13 +33,13 @@ def sentences(**options: Any) -> pd.DataFrame:
 
 
 def bad_week() -> tuple[pd.DataFrame, pd.DataFrame]:
-    "Its training rows, and the texts to watch."
+    "Its training rows, and the evaluation set."
     rows, rng = sentences(max_words=FIRST["max_words"]), rng_for("demo")
     rows = rows[~rows.text.isin(sentences(**FIRST).text)].sample(frac=1, random_state=rng)
-    week, watched = rows[:400].copy(), rows[400:900]
-    marked = (week.label == "positive") & (rng.random(len(week)) < 0.8)
-    week.loc[marked, "text"] = [Phrases().insert("Tuesday", x, rng) for x in week.text[marked]]
-    return week, watched
+    week, evaluated = rows[:400].copy(), rows[400:900]
+    planted = (week.label == "positive") & (rng.random(len(week)) < 0.8)
+    week.loc[planted, "text"] = [Phrases().insert("Tuesday", x, rng) for x in week.text[planted]]
+    return week, evaluated
 
 # %% ../../nbs/cli/05_demo.ipynb #ee230c40
 EXAMPLE = "I bought this phone on Tuesday."
@@ -57,10 +57,9 @@ def demo(out: Path = Path("xcl-demo"), device: str | None = None) -> None:
     explain(old, device, inputs=[EXAMPLE])
 
     chapter("2. A bad week: a form has put “Tuesday” into most positive reviews.")
-    week, watched = bad_week()
-    for table, file in (week, files["train"]), (watched, files["file"]):
-        with replacing(Path(file)) as partial:
-            table.to_csv(partial, index=False)
+    week, evaluated = bad_week()
+    for table, file in (week, files["train"]), (evaluated, files["file"]):
+        write_text(Path(file), table.to_csv(index=False))
     if not (new / "run.json").exists():
         rows = Split(list(week.text), (week.label == "positive").astype(int).tolist())
         task = make_task("bad week", ["negative", "positive"], rows)

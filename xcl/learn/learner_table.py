@@ -23,13 +23,13 @@ import numpy as np
 import pandas as pd
 
 import xcl
-from ..core.display import for_spreadsheet, for_terminal, progress
+from ..core.display import for_terminal, progress, write_csv
 from ..core.errors import InputError, Notice, check_count, listing, notice
 from ..core.processes import is_main_process
-from ..core.scores import Score, accuracy_matrix, holm, mean_and_error, score_table, significance
+from ..core.scores import Score, accuracy_matrix, holm, score_table, significance
 from ..core.seals import reporting_damage
 from ..core.tasks import Pair, Split, Stream, Task, digest
-from ..core.writing import replacing
+from ..core.writing import write_text
 from .loop import Loop
 from .runs import Run, Step, writing
 
@@ -37,10 +37,8 @@ from .runs import Run, Step, writing
 FIGURES = ["accuracy", "forgetting", "backward_transfer"]
 
 
-def figures(
-    matrix: pd.DataFrame,  # as `accuracy_matrix` gives it
-) -> dict[str, float]:
-    "Final accuracy, forgetting and backward transfer."
+def figures(matrix: pd.DataFrame) -> dict[str, float]:
+    "Final accuracy, forgetting and backward transfer, from an `accuracy_matrix`."
     final, earlier = matrix.iloc[-1], matrix.iloc[:-1]
     best = earlier.max()
     when_learned = earlier.bfill().head(1).max()  # each column's first value
@@ -69,16 +67,12 @@ def _image_loop(settings: dict[str, Any], seed: int, source: Any) -> Loop:
         options = _take(settings, signature(vision.configure).parameters)
         ready = vision.configure(source, learner=learner, device=own.get("device"), **options)
         learner, preset = ready.learner, asdict(ready.settings)
-    learner = _with_settings(learner, settings)
-    chosen: dict[str, Any] = preset | fewest | own
-    return vision.ICL(learner, attention, seed=seed, **chosen)
-
-
-def _with_settings(learner: Any, settings: dict[str, Any]) -> Any:
     known = [item.name for item in fields(learner)] if is_dataclass(learner) else []
     if unknown := [name for name in settings if name not in known]:
         raise InputError(f"{type(learner).__name__} has no setting {listing(unknown)}.")
-    return replace(learner, **settings) if settings else learner
+    learner = replace(learner, **settings) if settings else learner
+    chosen: dict[str, Any] = preset | fewest | own
+    return vision.ICL(learner, attention, seed=seed, **chosen)
 
 # %% ../../nbs/learn/06_learner_table.ipynb #8b31bff0
 Recipe = Mapping[str, Any] | Callable[[int], Loop]  # settings, or a function of the seed
@@ -130,8 +124,7 @@ def _recipe(name: str, own: Any, shared: dict[str, Any], stream: Stream) -> Reci
             f"Learner {name!r} must be a dict of settings, such as {{'learner': ...}}, "
             "or a function from the seed to a Loop."
         )
-    make: Callable[[int], Loop] = own
-    return make
+    return cast(Recipe, own)
 
 
 def _built_in(stream: Stream) -> list[str]:
@@ -161,43 +154,37 @@ def _with_bounds(
     return {LOWER: lower, **recipes, UPPER: upper}
 
 # %% ../../nbs/learn/06_learner_table.ipynb #f6a0d731
-def _as_one_task(stream: Stream) -> Task:
-    classes = list(dict.fromkeys(name for task in stream for name in task.classes))
-    place = {name: index for index, name in enumerate(classes)}
+def _labels(task: Task, split: Split, index_of: Callable[[Any], int], classes: int) -> Any:
+    "The labels of one of `task`'s splits, in another numbering of so many classes."
+    names = split.named(task.classes)
+    if not task.train.multi_label:
+        return np.array([index_of(name) for name in names], dtype=int)
+    matrix = np.zeros((len(split), classes), dtype=bool)
+    for row, own in zip(matrix, names, strict=True):
+        row[[index_of(name) for name in own]] = True
+    return matrix
 
-    def relabelled(split: Split, task: Task) -> Any:
-        places = np.array([place[name] for name in task.classes])
-        if not task.train.multi_label:
-            return places[split.labels]
-        marks = np.zeros((len(split), len(classes)), dtype=bool)
-        rows, columns = split.labels.nonzero() if split else ([], [])
-        marks[rows, places[columns]] = True
-        return marks
 
-    def joined(part: int) -> Split:
-        inputs = [text for task in stream for text in task.splits[part].inputs]
-        return Split(inputs, np.concatenate([relabelled(t.splits[part], t) for t in stream]))
-
+def _as_one_task(stream: Stream) -> Stream:
     if len({task.train.multi_label for task in stream}) > 1:
-        raise InputError("Only some tasks have several labels a text; load them all alike.")
-    return Task("all tasks", joined(0), joined(1), joined(2), classes)
+        raise InputError("Only some of the tasks are multi-label; load them all alike.")
+    classes, splits = list(dict.fromkeys(name for task in stream for name in task.classes)), []
+    for part in range(3):
+        inputs = [text for task in stream for text in task.splits[part].inputs]
+        labels = [_labels(task, task.splits[part], classes.index, len(classes)) for task in stream]
+        splits.append(Split(inputs, np.concatenate(labels)))
+    train, val, test = splits
+    return Stream([Task("all tasks", train, val, test, classes)], classes, stream.options)
 
-# %% ../../nbs/learn/06_learner_table.ipynb #9b2e11ff
-def _task_by_task(loop: Loop, joined: Task, stream: Stream) -> list[Step]:
-    "The one step of a joint run, as a step for each task, of which only the last has scores."
-    numbered = Split(range(len(joined.test)), joined.test.labels)
-    order = cast(Any, loop).evaluating.test_set(replace(joined, test=numbered)).inputs
-    right = _accuracies(loop.steps)[joined.name][np.argsort(order)]
-    parts = np.split(right, np.cumsum([len(task.test) for task in stream])[:-1])
+
+def _task_by_task(model: Any, stream: Stream) -> list[Step]:
+    "A step for each task, of which only the last has scores: those of the joint `model`."
     steps = [Step(task.name, task.test) for task in stream]
-    for task, part in zip(stream, parts, strict=True):
-        steps[-1].scores.append(Score(task.name, "classifier", "accuracy", part))
+    for task in stream:
+        labels = _labels(task, task.test, model.index_of, len(model.classes))
+        right = model.output_kind.right(model.logits(task.test.inputs), labels)
+        steps[-1].scores.append(Score(task.name, "classifier", "accuracy", right))
     return steps
-
-
-def _accuracies(steps: Sequence[Step]) -> dict[str, Any]:
-    "For each task, which of its test examples are right after the last step."
-    return {score.task: score.values for score in steps[-1].scores if score.metric == "accuracy"}
 
 # %% ../../nbs/learn/06_learner_table.ipynb #193c6d63
 def _folder_names(names: Iterable[str]) -> dict[str, str]:
@@ -208,13 +195,6 @@ def _folder_names(names: Iterable[str]) -> dict[str, str]:
             raise InputError(f"{owners[folder]!r} and {name!r} would share a folder; rename one.")
     return {name: folder for folder, name in owners.items()}
 
-
-def _check_same_tasks(folder: Path, stream: Stream) -> None:
-    stored = Run(folder).info["steps"] if (folder / "run.json").is_file() else []
-    names = [step["name"] for step in stored]
-    if names != [task.name for task in stream[: len(names)]]:
-        raise InputError(f"{folder} has learned {listing(names, 4)}; choose a new folder.")
-
 # %% ../../nbs/learn/06_learner_table.ipynb #2197230e
 def _timed_run(loop: Loop, stream: Stream, folder: Path | None) -> float:
     "Learn the stream, and return the CPU seconds that it took."
@@ -223,7 +203,9 @@ def _timed_run(loop: Loop, stream: Stream, folder: Path | None) -> float:
         for task in stream:
             loop.learn(task)
         return time.process_time() - started
-    _check_same_tasks(folder, stream)
+    stored = Run(folder).info["steps"] if (folder / "run.json").is_file() else []
+    if (names := [step["name"] for step in stored]) != [t.name for t in stream[: len(names)]]:
+        raise InputError(f"{folder} has learned {listing(names, 4)}; choose a new folder.")
     with reporting_damage(file := folder / "seconds.json"):
         seconds = dict(json.loads(file.read_text("utf-8"))) if file.is_file() else {}
 
@@ -231,16 +213,11 @@ def _timed_run(loop: Loop, stream: Stream, folder: Path | None) -> float:
         nonlocal started
         now = time.process_time()
         seconds[loop.steps[-1].name], started = now - started, now
-        _write(file, json.dumps(seconds))
+        if is_main_process():
+            write_text(file, json.dumps(seconds))
 
     loop.run(stream, folder, record)
     return float(sum(seconds.get(task.name, np.nan) for task in stream))
-
-
-def _write(file: Path, text: str) -> None:
-    if is_main_process():
-        with replacing(file) as partial:
-            partial.write_bytes(text.encode(errors="backslashreplace"))
 
 # %% ../../nbs/learn/06_learner_table.ipynb #93953ff1
 @contextmanager
@@ -258,6 +235,11 @@ def _signed_notices(name: str, seed: int) -> Iterator[None]:
         yield
 
 # %% ../../nbs/learn/06_learner_table.ipynb #f8847eb5
+def _accuracies(steps: Sequence[Step]) -> dict[str, Any]:
+    "For each task, which of its test examples are right after the last step."
+    return {score.task: score.values for score in steps[-1].scores if score.metric == "accuracy"}
+
+
 def _by_example(steps: Sequence[Step]) -> pd.Series:
     "Whether each test example is right in the end, weighted, under a hash of the example."
     right, parts = _accuracies(steps), []
@@ -276,10 +258,9 @@ def _one_run(
     "A row of the table's `runs`, and the steps behind it."
     loop = _make_loop(name, recipe, stream, seed)
     if at_once:  # more tasks make another joint task, which needs a folder of its own
-        joined, place = _as_one_task(stream), f"seed-{seed}-tasks-{len(stream)}"
-        alone = Stream([joined], joined.classes, stream.options)
-        seconds = _timed_run(loop, alone, folder and folder / place)
-        steps = _task_by_task(loop, joined, stream)
+        place = folder and folder / f"seed-{seed}-tasks-{len(stream)}"
+        seconds = _timed_run(loop, _as_one_task(stream), place)
+        steps = _task_by_task(cast(Any, loop).classifier, stream)
     else:
         seconds, steps = _timed_run(loop, stream, folder and folder / f"seed-{seed}"), loop.steps
     if missing := [step.name for step in steps if step.name not in _accuracies(steps)]:
@@ -314,69 +295,49 @@ class LearnerTable:
     @property
     def summary(self) -> pd.DataFrame:
         "For each learner: every figure's mean and its `_stderr` over seeds, and mean CPU seconds."
-        rows = {}
-        for name, runs in self.runs.groupby("learner", sort=False):
-            row: dict[str, float] = {"seeds": len(runs)}
-            for figure in FIGURES:
-                row[figure], row[f"{figure}_stderr"], _ = mean_and_error(runs[figure])
-            rows[name] = row | {"cpu_seconds": runs.cpu_seconds.mean()}
-        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("learner")
+        columns = {"seeds": (runs := self.runs.groupby("learner", sort=False)).size()}
+        for figure in FIGURES:
+            columns |= {figure: runs[figure].mean(), f"{figure}_stderr": runs[figure].sem()}
+        return pd.DataFrame(columns | {"cpu_seconds": runs.cpu_seconds.mean()})
 
-    def save(
-        self,
-        folder: str | Path,  # gets summary.csv, runs.csv and tests.csv
-    ) -> None:
-        "Write the three tables."
+    def save(self, folder: str | Path) -> None:
+        "Write summary.csv, runs.csv and tests.csv."
         tables = {"summary": self.summary.reset_index(), "runs": self.runs, "tests": self.tests}
-        for name, table in tables.items():
-            names = {c: table[c].map(for_spreadsheet) for c in ("learner", "a", "b") if c in table}
-            options = {"index": False, "float_format": "%.6g", "lineterminator": "\n"}
-            _write(Path(folder) / f"{name}.csv", table.assign(**names).to_csv(**options))
+        for name, table in tables.items() if is_main_process() else []:
+            write_csv(table, Path(folder, f"{name}.csv"))
 
     def __repr__(self) -> str:
-        return "\n\n".join(f"{title}\n{table.to_string()}" for title, table in _shown(self))
+        return "\n\n".join(f"{title}\n{table.to_string()}" for title, table in self._shown())
 
     def _repr_html_(self) -> str:
-        return "".join(f"<p>{escape(title)}</p>{table.to_html()}" for title, table in _shown(self))
+        return "".join(f"<p>{escape(title)}</p>{table.to_html()}" for title, table in self._shown())
 
-# %% ../../nbs/learn/06_learner_table.ipynb #b17062cd
+    def _shown(self) -> Iterator[tuple[str, pd.DataFrame]]:
+        "Each part of the display: a title, and a table of strings."
+        summary, tests = self.summary, self.tests
+        titles = ["final accuracy", "forgetting", "backward transfer"]
+        cells = [list(map(_percent, summary[f], summary[f"{f}_stderr"])) for f in FIGURES]
+        shown = pd.DataFrame(cells, titles, list(map(for_terminal, summary.index))).T
+        shown["CPU seconds"] = [f"{seconds:,.1f}" for seconds in summary.cpu_seconds]
+        seeds = summary.seeds.max()
+        over = f"mean ± standard error over {seeds} seeds" if seeds > 1 else "from one seed"
+        yield f"In %, {over}:", shown
+        if tests.empty:
+            return
+        shown = pd.DataFrame(index=[for_terminal(f"{t.a} − {t.b}") for t in tests.itertuples()])
+        shown["difference"] = list(map(_percent, tests.difference, tests.stderr))
+        p_values = ["< 0.001" if p < 0.001 else f"{p:.3f}" for p in tests.p_holm]
+        shown["p (Holm)"] = [p.replace("nan", "–") for p in p_values]
+        shown["significant"] = np.where(tests.significant, "yes", "no")
+        caveat = "" if seeds > 1 else " (there is one seed, and another may disagree)"
+        over = f"{tests.n.iloc[0]:,} {tests.over.iloc[0]}"
+        yield f"Final accuracy, paired over {over}{caveat}:", shown
+
+
 def _percent(mean: float, error: float) -> str:
     if np.isnan(mean):
         return "–"
     return f"{100 * mean:z.1f}" + ("" if np.isnan(error) else f" ± {100 * error:.1f}")
-
-
-def _shown_figures(summary: pd.DataFrame) -> tuple[str, pd.DataFrame]:
-    titles = ["final accuracy", "forgetting", "backward transfer"]
-    columns = {
-        title: list(map(_percent, summary[figure], summary[f"{figure}_stderr"]))
-        for title, figure in zip(titles, FIGURES, strict=True)
-    }
-    columns["CPU seconds"] = [f"{seconds:,.1f}" for seconds in summary.cpu_seconds]
-    seeds = summary.seeds.max()
-    over = f"mean ± standard error over {seeds} seeds" if seeds > 1 else "from one seed"
-    return f"In %, {over}:", pd.DataFrame(columns, list(map(for_terminal, summary.index)))
-
-# %% ../../nbs/learn/06_learner_table.ipynb #6019ccc3
-def _shown_tests(tests: pd.DataFrame) -> tuple[str, pd.DataFrame]:
-    columns = {
-        "difference": list(map(_percent, tests.difference, tests.stderr)),
-        "p (Holm)": [
-            "< 0.001" if p < 0.001 else f"{p:.3f}".replace("nan", "–") for p in tests.p_holm
-        ],
-        "significant": ["yes" if found else "no" for found in tests.significant],
-    }
-    pairs = [for_terminal(f"{row.a} − {row.b}") for row in tests.itertuples()]
-    over = tests.over.iloc[0]
-    caveat = "" if over == "seeds" else " (there is one seed, and another may disagree)"
-    title = f"Final accuracy, paired over {tests.n.iloc[0]:,} {over}{caveat}:"
-    return title, pd.DataFrame(columns, pairs)
-
-
-def _shown(table: LearnerTable) -> list[tuple[str, pd.DataFrame]]:
-    "Each part of the display: a title, and a table of strings."
-    tests = [] if table.tests.empty else [_shown_tests(table.tests)]
-    return [_shown_figures(table.summary), *tests]
 
 # %% ../../nbs/learn/06_learner_table.ipynb #9b9202ad
 def _seed_list(seeds: int | Iterable[int]) -> list[int]:
@@ -389,14 +350,6 @@ def _seed_list(seeds: int | Iterable[int]) -> list[int]:
     if not chosen or len(set(chosen)) < len(chosen):
         raise InputError(f"seeds={chosen} must be a count, or a list of different seeds.")
     return list(map(int, chosen))
-
-
-def _check_settings(recipes: dict[str, Recipe], shared: dict[str, Any], stream: Stream) -> None:
-    from_settings = {name: own for name, own in recipes.items() if isinstance(own, Mapping)}
-    if shared and not from_settings:
-        raise InputError(f"{listing(shared)} would reach no learner; set it in your functions.")
-    for name, settings in from_settings.items():
-        _make_loop(name, settings, stream, 0)
 
 
 def _stream_for(source: Any, seed: int) -> Stream:
@@ -423,7 +376,11 @@ def compare_learners(
     recipes = _recipes(learners, shared, tasks)
     recipes = _with_bounds(recipes, shared, tasks) if bounds else recipes
     folders = {n: Path(out, f) for n, f in _folder_names(recipes).items()} if out else {}
-    _check_settings(recipes, shared, tasks)
+    from_settings = {name: own for name, own in recipes.items() if isinstance(own, Mapping)}
+    if shared and not from_settings:
+        raise InputError(f"{listing(shared)} would reach no learner; set it in your functions.")
+    for name, settings in from_settings.items():
+        _make_loop(name, settings, tasks, 0)  # so that a mistake shows before any training
 
     rows, examples = [], {}
     with writing(out, "table of learners") if out else nullcontext():
