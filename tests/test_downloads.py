@@ -175,7 +175,7 @@ def bank(server, tmp_path, monkeypatch):
     return server
 
 
-def test_banking77_is_fetched_once_and_dealt_into_seven_tasks(bank):
+def test_banking77_is_fetched_once_and_split_into_seven_tasks(bank):
     stream = load_stream("banking77")
     assert [[len(split) for split in task.splits] for task in stream] == [[99, 11, 110]] * 7
     intents = [set(task.train.labels) for task in stream]

@@ -19,7 +19,6 @@ from hypothesis import strategies as st
 from xcl.core.errors import InputError, Notice
 from xcl.core.tasks import Pair
 from xcl.tables.whole_file import read_texts
-from xcl.text.data import stream as data
 from xcl.text.data.stream import inspect, load_stream
 
 pytestmark = pytest.mark.filterwarnings("ignore::xcl.core.errors.Notice")
@@ -162,6 +161,7 @@ REFUSED = {
     "regression.csv": (numbered(50, [i / 7 for i in range(50)]), "50 different labels"),
     "tiny.csv": (numbered(2), "too few examples"),
     "russian.csv": (table(RUSSIAN).encode("cp1251"), "encoding= (--encoding)"),
+    "flags.csv": ("text,label\n🇩🇪,a\n🇩🇪,b\n", "encoding= (--encoding)"),  # Windows-1252 fits too
     "no-bom.csv": (table().encode("utf-16-le"), "encoding= (--encoding)"),
     "multi.jsonl": ('{"text": "Good", "labels": ["a", "b"]}\n' * 2, "row 1: a cell holds several"),
     "cut.jsonl": (json_lines()[:-5], "line 6: not JSON"),
@@ -392,8 +392,8 @@ def test_max_words_applies_before_limit():
 
 
 def test_limits_on_rows(monkeypatch):
-    monkeypatch.setattr(data, "MAX_ROWS_KEPT", 50)
-    monkeypatch.setattr(data, "MAX_ROWS_READ", 100)
+    monkeypatch.setattr("xcl.tables.sampling.MAX_ROWS_KEPT", 50)
+    monkeypatch.setattr("xcl.tables.sampling.MAX_ROWS_READ", 100)
     assert len(pairs(numbered(50))) == len(pairs(numbered(100), limit=50)) == 50
     assert "more than 50 rows; keep fewer a task with limit=" in refusal(numbered(51))
     assert "more than 100 rows" in refusal(numbered(101), limit=50)
@@ -608,7 +608,7 @@ def test_a_column_for_each_label(save, monkeypatch):
     assert "several with --label anger,joy,pride" in refusal(shops, multi_label=True)
     slip = FLAGS.astype({"joy": str}).assign(joy=["about 1", *FLAGS.joy[1:]])
     assert "row 1: column 'joy' holds 'about 1'" in refusal(slip, multi_label=True)
-    monkeypatch.setattr("xcl.tables.sampling.MAX_MARKS", 100)
+    monkeypatch.setattr("xcl.tables.sampling.MAX_INDICATORS", 100)
     assert "rows × labels" in refusal(path, multi_label=True)
     assert "row 1: column 'shop' holds 'a'" in refusal(shops, label=["joy", "shop"])
     assert "leave out stars=" in refusal(path, multi_label=True, stars=True)
@@ -649,7 +649,7 @@ def test_a_list_is_not_taken_for_a_class_in_silence(late):
         load_stream(frame)
 
 
-def test_classes_are_dealt_into_tasks():
+def test_classes_are_split_into_tasks():
     def dealt(**options):
         stream = load_stream({"shop": numbered(700, [*"abcdefg"])}, classes_per_task=3, **options)
         assert [task.name for task in stream] == ["shop 1", "shop 2"]

@@ -27,20 +27,11 @@ from xcl.change.matching import (
     with_classes,
 )
 from .models import identity
-from xcl.change.names import (
-    Floats,
-    Indicators,
-    Masks,
-    Names,
-    Rows,
-    block_size,
-    key_of,
-    moved,
-    within,
-)
+from .names import Floats, Indicators, Masks, Names, Rows, block_size, moved, within
 from .predictions import Predictions, names_of, numbered
 from ..core.errors import InputError, listing
 from ..core.tasks import digest
+from ..tables.cells import key_of
 
 # %% ../../nbs/change/06_answers.ipynb #c82d7591
 class Answers:

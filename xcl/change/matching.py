@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .names import Floats, Indicators, Names, key_of, moved, within
+from .names import Floats, Indicators, Names, moved, within
 from xcl.change.predictions import (
     Predictions,
     as_list,
@@ -29,6 +29,7 @@ from xcl.change.predictions import (
     quantities,
 )
 from ..core.errors import InputError, listing
+from ..tables.cells import key_of
 
 # %% ../../nbs/change/05_matching.ipynb #64f6ac86
 def labels_from(given: Any, what: str = "labels") -> Predictions:

@@ -19,8 +19,9 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import expit, logit
 
-from .names import Floats, Indicators, Masks, Names, block_size, indicators, key_of, moved
+from .names import Floats, Indicators, Masks, Names, block_size, indicators, moved
 from ..core.errors import InputError, listing
+from ..tables.cells import key_of
 
 # %% ../../nbs/change/03_predictions.ipynb #f43d6f09
 @dataclass(eq=False)

@@ -7,7 +7,7 @@ __all__ = ['HEAD', 'Row', 'NoColumn', 'Table', 'find_header', 'from_grid']
 
 # %% ../../nbs/tables/03_table.ipynb #3c17b174
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -51,6 +51,14 @@ class Table:
         with suppress(InputError):  # lists within lists are no labels
             return [text for v in cells for text in items(v)]
         return []
+
+    def map(self, read: Callable[[Row], Any]) -> Iterator[Any]:
+        "`read` of each row. An error in a cell is given the row's number."
+        for place, row in self.rows:
+            try:
+                yield read(row)
+            except InputError as error:
+                raise InputError(f"{self.where}, row {place}: {error}") from None
 
 # %% ../../nbs/tables/03_table.ipynb #9142c8ca
 def find_header(

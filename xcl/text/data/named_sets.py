@@ -25,7 +25,7 @@ from ...core.downloads import cache_folder, download, find_file
 from ...core.errors import InputError, first_line, notice
 from ...core.writing import replacing
 from ...tables.cells import cell, polarity
-from ...tables.columns import named
+from ...tables.columns import column_named
 from ...tables.file_formats import from_records, read_file
 from ...tables.folders import NamedSet
 from ...tables.table import Table
@@ -51,7 +51,10 @@ PER_CLASS = 12_000
 
 def first_reviews(table: Table, text: str, stars: str) -> Iterator[dict[str, str]]:
     "The first `PER_CLASS` reviews of each class in a raw file."
-    columns, seen = (named(table, "text", text), named(table, "label", stars)), Counter[Any]()
+    columns, seen = (
+        (column_named(table, "text", text), column_named(table, "label", stars)),
+        Counter[Any](),
+    )
     for _, row in table.rows:
         review, rating = (cell(row[at]) for at in columns)
         if review and rating and seen[side := polarity(rating)] < PER_CLASS:
@@ -92,19 +95,20 @@ def download_reviews(category: str) -> Path:
     return path
 
 # %% ../../../nbs/text/data/02_named_sets.ipynb #10232f70
-def amazon_tables() -> Iterator[tuple[str, Table]]:
+def amazon_tables() -> Iterator[tuple[str, str, Table]]:
     "The ten tasks by name, in the paper's order."
     for category, old in AMAZON.items():
         path = find_file("amazon", f"{category}.jsonl*", f"amazon_reviews_us_{old}_v1_00.tsv*")
         path = path or download_reviews(category)
         table = read_file(path, encoding="utf_8")[""]
         if "label" in table.columns:
-            yield category, replace(table, classes={"label": ["negative", "positive"]})
+            yield category, "train", replace(table, classes={"label": ["negative", "positive"]})
             continue
         withdrawn = "star_rating" in table.columns
         columns = ("review_body", "star_rating") if withdrawn else ("text", "rating")
         reviews = map(without_markup, first_reviews(table, *columns))
-        yield old if withdrawn else category, from_records(table.where, enumerate(reviews, 1))
+        table = from_records(table.where, enumerate(reviews, 1))
+        yield old if withdrawn else category, "train", table
 
 # %% ../../../nbs/text/data/02_named_sets.ipynb #cd735355
 BANKING_URL = (
@@ -127,10 +131,7 @@ def banking_tables() -> Iterator[tuple[str, str, Table]]:
 # %% ../../../nbs/text/data/02_named_sets.ipynb #50d5ce66
 def named_sets(source: Any) -> dict[str, NamedSet]:
     "The names that stand for a set when `source` is read."
-    sets: dict[str, NamedSet] = {
-        "sample": lambda: SAMPLE,
-        "amazon": lambda: ((task, "train", table) for task, table in amazon_tables()),
-    }
+    sets: dict[str, NamedSet] = {"sample": lambda: SAMPLE, "amazon": amazon_tables}
     if isinstance(source, str) and source in sets and os.path.isdir(source):
         notice(f"{source!r} is xcl's named set; write './{source}' for your folder.")
     return sets if os.path.exists("banking77") else sets | {"banking77": banking_tables}

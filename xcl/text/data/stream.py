@@ -11,7 +11,7 @@ from typing import Any
 
 from ...core.tasks import Stream
 from ...tables.columns import Columns, Options
-from ...tables.folders import MAX_ROWS_KEPT, MAX_ROWS_READ, Walk
+from ...tables.folders import Walk
 from ...tables.inspection import Inspection
 from .named_sets import named_sets
 
@@ -24,7 +24,7 @@ def inspect(
     chosen, sets = Options(**options), named_sets(source)
     if isinstance(source, str) and source == "banking77" and source in sets:
         chosen = replace(chosen, classes_per_task=chosen.classes_per_task or 11)
-    return Inspection(source, Walk(chosen, sets, MAX_ROWS_KEPT, MAX_ROWS_READ))
+    return Inspection(source, Walk(chosen, sets))
 
 # %% ../../../nbs/text/data/01_stream.ipynb #4ac9783b
 def load_stream(
@@ -35,11 +35,11 @@ def load_stream(
     task: str | None = None,  # a column that says which task a row belongs to
     limit: int | None = None,  # the most rows a task, all splits together
     max_words: int | None = None,  # leave out longer texts, before `limit` applies
-    seed: int = 0,  # of the sample, of the splits, and of the order in which classes are dealt
+    seed: int = 0,  # of the sample, of the splits, and of which classes share a task
     stars: bool | None = None,  # whether labels are 1 to 5 stars; by default their name tells
     encoding: str | None = None,  # of text files
     multi_label: bool = False,  # whether a row may have any number of labels
-    classes_per_task: int | None = None,  # deal one table's classes into tasks; 11 for banking77
+    classes_per_task: int | None = None,  # split one table's classes into tasks; 11 for banking77
 ) -> Stream:
     "Labelled texts as a stream of tasks, each with training, validation and test rows."
     rare: dict[str, Any] = {"multi_label": multi_label, "classes_per_task": classes_per_task}
