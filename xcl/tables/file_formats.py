@@ -53,7 +53,7 @@ def opened(path: Path) -> Iterator[BinaryIO]:
 # %% ../../nbs/tables/04_file_formats.ipynb #0c9ae72b
 ASK_ENCODING = "save it as UTF-8, or pass encoding= (--encoding), such as cp1251 or gb18030"
 _DETECTION: dict[str, Any] = {
-    "cp_isolation": ["utf_8", "utf_16", "utf_32", "cp1252"],
+    "cp_isolation": ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"],
     "threshold": 3,  # or UTF-8 that is full of emoji or stars would be ruled out
     "preemptive_behaviour": False,  # a text that quotes `charset=` declares nothing
     "enable_fallback": False,
@@ -71,7 +71,7 @@ def find_encoding(path: Path) -> str:
         raise InputError(f"{path} is not text in an encoding that xcl can tell; {ASK_ENCODING}.")
     if best.encoding == "cp1252":
         notice(f"{path} was read as Windows-1252. If its letters look wrong, {ASK_ENCODING}.")
-    return best.encoding
+    return "utf_8" if best.encoding == "ascii" else best.encoding  # the rest may go beyond ASCII
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
