@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import gen_batches
 
 from xcl.change.matching import (
     aliased,
@@ -28,14 +29,14 @@ from xcl.change.matching import (
 )
 from .models import identity
 from .names import Floats, Indicators, Masks, Names, Rows, block_size, moved, within
-from .predictions import Predictions, names_of, numbered
+from .predictions import Predictions, names_of
 from ..core.errors import InputError, listing
 from ..core.tasks import digest
 from ..tables.cells import key_of
 
 # %% ../../nbs/change/06_answers.ipynb #c82d7591
 class Answers:
-    "What two versions said about `inputs`. Each matrix is inputs × the classes of all."
+    "Two versions' predictions for `inputs`. Each matrix is inputs × the classes of all."
 
     def __init__(
         self,
@@ -86,7 +87,7 @@ class Answers:
         found = labels_from(labels, "training labels")
         found = self.bands.cut(found) if self.bands else renamed(found, for_labels(self.aliases))
         columns = self.names.columns(found.classes)
-        if (columns < 0).all() and numbered(found):
+        if (columns < 0).all() and found.numbered:
             places = dict(enumerate(self.names.columns(self.order)))
             columns = np.array([places.get(int(key_of(name)), -1) for name in found.classes])
         if (columns < 0).all():
@@ -115,7 +116,7 @@ class Answers:
         declared = [side.has & side.found.declared for side in (self.old, self.new)]
         short = np.array([len(str(name).split()) <= 3 for name in self.classes])
         plausible = short | self.old.has | self.new.has
-        if not self.labelled:  # only how often it is said can tell
+        if not self.labelled:  # only how often it is given can tell
             counts = self.truth.sum(0)
             plausible = short & (((counts >= 10) & self.new.has) | (20 * counts >= len(self.known)))
         return np.asarray(declared[0] | declared[1] | ((self.truth.sum(0) > 0) & plausible))
@@ -181,8 +182,8 @@ class Answers:
         "−1 for each of them that got worse, 1 for each that got better."
         return np.asarray(np.sign(self.now - self.was) * self.judged)
 
-    def named(self, marks: Indicators) -> list[Any]:
-        return names_of(marks, self.classes, self.multi_label)
+    def named(self, matrix: Indicators) -> list[Any]:
+        return names_of(matrix, self.classes, self.multi_label)
 
 # %% ../../nbs/change/06_answers.ipynb #940a03cb
 NEVER = -1e4  # the margin of a class that a version lacks
@@ -196,7 +197,7 @@ class Side:
         self.has = np.isin(np.arange(len(answers.classes)), columns)
         self.says = answers.lay_out(found, columns)
         self.hits = self.says.multiply(answers.truth).tocsr()
-        # The overlap of said and true, which for one class a row is 0 or 1.
+        # The overlap of predicted and true, which for one class a row is 0 or 1.
         both, either = self.hits.sum(1), (self.says + answers.truth).sum(1)
         overlap = np.where(either > 0, both / either.clip(1), 1.0)
         self.right: Floats = overlap * (found.answered | ~answers.known)
@@ -230,8 +231,7 @@ class Side:
     @cached_property
     def sureness(self) -> Floats:
         "How far each answer is from another."
-        size = block_size(len(self.has))
-        blocks = (slice(at, at + size) for at in range(0, len(self.right), size))
+        blocks = gen_batches(len(self.right), block_size(len(self.has)))
         return np.concatenate([np.abs(self.margins(rows)).min(1) for rows in blocks])
 
     @cached_property
@@ -247,7 +247,7 @@ class Side:
         sizes = np.where(self.has, np.float32(1), np.float32(-NEVER)) * np.ones_like(says)
         if found.logits is not None:
             own = found.logits.astype(np.float32)
-            if not found.multi_label:  # the highest is 0, and leads by the second
+            if not found.multi_label:  # the highest is 0; its margin is over the second
                 own[np.arange(len(own)), own.argmax(1)] = np.partition(own, -2, axis=1)[:, -2]
             sizes[:, columns[columns >= 0]] = np.abs(own[:, columns >= 0]).clip(1e-6)
         return np.asarray(np.where(says, sizes, -sizes))
@@ -289,14 +289,12 @@ def _check_lengths(old: Any, new: Any, inputs: Any, labels: Any) -> None:
 def _is_multi_label(old: Predictions, new: Predictions, labels: Predictions | None) -> bool:
     if old.declared and new.declared and old.multi_label != new.multi_label:
         raise InputError(
-            "The models have different kinds of output, one class and several labels, "
+            "The models have different kinds of output, one class and multi-label, "
             "so their answers do not compare."
         )
     if old.multi_label or new.multi_label:
         if labels and (labels.says.sum(1) <= 1).all() and (old.says.sum(1) > 1).all():
-            raise InputError(
-                "Each input has one label but several answers; give the first of each."
-            )
+            raise InputError("Each input has one label but several answers; give each one's first.")
         return True
     if labels and labels.multi_label and (labels.says.sum(1) != labels.answered).any():
         raise InputError("The models choose one class, so give one label an input, not lists.")
@@ -307,9 +305,8 @@ def _check_cut(old: Predictions, labels: Predictions) -> None:
     "Refuse a score that, cut as a probability or a logit would be, tells nothing in either order."
     rows, width = old.answered & labels.answered, len(labels.classes)
     truth, says = labels.says[rows], old.says[rows]
-    if width == 2 == len(old.classes) and all(
-        near_chance(truth, says[:, o]) for o in ([0, 1], [1, 0])
-    ):
+    orders = [0, 1], [1, 0]
+    if width == 2 == len(old.classes) and all(near_chance(truth, says[:, o]) for o in orders):
         raise InputError(
             "The old version's score is no better than chance when it is cut at one half, or a "
             "logit at 0. Say where it is cut, with xcl.Decision(scores, threshold=), "

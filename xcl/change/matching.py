@@ -19,33 +19,23 @@ import pandas as pd
 from scipy import sparse
 
 from .names import Floats, Indicators, Names, moved, within
-from xcl.change.predictions import (
-    Predictions,
-    as_list,
-    logged,
-    logits_from,
-    numbered,
-    of_logits,
-    quantities,
-)
+from .predictions import Predictions, as_list, logged, logits_from, of_logits
 from ..core.errors import InputError, listing
 from ..tables.cells import key_of
 
 # %% ../../nbs/change/05_matching.ipynb #64f6ac86
 def labels_from(given: Any, what: str = "labels") -> Predictions:
     labels = logged(given, what, multi_label=True)
-    if labels.logits is not None:  # a table, whose scores say no more than its marks
-        marks = pd.DataFrame(given if isinstance(given, pd.DataFrame) else as_list(given)).to_numpy(
-            float
-        )
-        known = np.asarray((marks >= 0).all(1))  # -1 or NaN is a row that has no label
-        if not np.isin(marks[known], [0, 1]).all():
+    if labels.logits is not None:  # a table of 0 and 1, which was read as scores
+        table = given if isinstance(given, pd.DataFrame) else pd.DataFrame(as_list(given))
+        cells = table.to_numpy(float)
+        known = np.asarray((cells >= 0).all(1))  # -1 or NaN is a row that has no label
+        if not np.isin(cells[known], [0, 1]).all():
             raise InputError(f"The {what} are a table, which must hold only 0 and 1.")
-        labels = Predictions(
-            labels.classes, within(sparse.csr_array(marks == 1), known), known, True
-        )
+        truth = within(sparse.csr_array(cells == 1), known)
+        labels = Predictions(labels.classes, truth, known, multi_label=True)
     feature = getattr(given, "features", None)
-    if (names := getattr(getattr(feature, "feature", feature), "names", None)) and numbered(labels):
+    if (names := getattr(getattr(feature, "feature", feature), "names", None)) and labels.numbered:
         places = np.array(labels.classes, int)  # -1 is a row that has no label
         says = moved(labels.says, places, len(names))
         answered = labels.answered & (labels.multi_label | (says.sum(1) > 0))
@@ -63,9 +53,7 @@ def aliased(old: Predictions, new: Predictions, labels: Predictions | None, alia
         return old, new, None
     merged = _respelt(renamed(labels, for_labels(aliases)), spellings)
     if len(merged.classes) < 2 <= len(set(map(key_of, labels.classes))):
-        raise InputError(
-            "The aliases leave the labels only one class, so every answer would be right."
-        )
+        raise InputError("The aliases leave the labels one class, so every answer would be right.")
     return old, new, merged
 
 
@@ -107,11 +95,11 @@ def renamed(found: Predictions, aliases: Mapping[Any, Any]) -> Predictions:
 # %% ../../nbs/change/05_matching.ipynb #4e903d4a
 def near_chance(truth: Indicators, says: Indicators) -> bool:
     "Whether Cohen's kappa is under 0.1, and the hits are not even twice those of luck."
-    true, said = truth.sum(0), says.sum(0)
-    hits, most = truth.multiply(says).sum(), (true.sum() + said.sum()) / 2
+    true, predicted = truth.sum(0), says.sum(0)
+    hits, most = truth.multiply(says).sum(), (true.sum() + predicted.sum()) / 2
     if np.count_nonzero(true) < 2:
         return bool(hits < most / 2)
-    luck = true @ said / truth.shape[0]
+    luck = true @ predicted / truth.shape[0]
     return bool(hits - luck < 0.1 * (most - luck) and hits <= 2 * luck)
 
 
@@ -137,9 +125,13 @@ def check_match(
     if not (truth.nnz and says.nnz):
         return
     pairs = confusions(truth, says)
-    unsaid, untrue = says.sum(0) == 0, truth.sum(0) == 0
+    never_given, never_true = says.sum(0) == 0, truth.sum(0) == 0
     reordered = any_order and sum(gain for *_, gain in pairs) >= max(5, truth.sum() / 5)
-    wrong = [(i, j) for i, j, gain in pairs if reordered or (gain >= 5 and unsaid[i] and untrue[j])]
+    wrong = [
+        (i, j)
+        for i, j, gain in pairs
+        if reordered or (gain >= 5 and never_given[i] and never_true[j])
+    ]
     if wrong:
         raise InputError(
             f"The {which} model's classes do not seem to match the labels: it says "
@@ -171,7 +163,7 @@ def matched(
             sides[which] = renamed(side, aliases)
             guessed.add(which)
     unnamed = {which for which in ("old", "new") if _unnamed(sides[which])}
-    loose = numbered(old) or "old" in guessed
+    loose = old.numbered or "old" in guessed
     _check_shared(**sides)
     old, new, labels = sides["old"], sides["new"], sides["labels"]
     if labels is not None and not trusted:
@@ -184,8 +176,8 @@ def matched(
 
 
 def _order(old: Predictions, new: Predictions, labels: Predictions | None) -> list[Any]:
-    named = [one for one in (old, new) if one.declared and not numbered(one)]
-    if labels is None or numbered(labels):
+    named = [one for one in (old, new) if one.declared and not one.numbered]
+    if labels is None or labels.numbered:
         if len(named) == 2 and new.classes[: len(old.classes)] == old.classes:
             return new.classes
         return named[0].classes if named else []
@@ -199,7 +191,7 @@ def _order(old: Predictions, new: Predictions, labels: Predictions | None) -> li
 def _by_position(side: Predictions, order: list[Any]) -> dict[Any, Any]:
     if _share(side.classes, order) or (side.declared and len(side.classes) != len(order)):
         return {}
-    if numbered(side):
+    if side.numbered:
         places = [int(key_of(name)) for name in side.classes]
         if all(0 <= at < len(order) for at in places):
             return {name: order[at] for name, at in zip(side.classes, places, strict=True)}
@@ -227,7 +219,7 @@ def _check_shared(old: Any, new: Any, labels: Any) -> None:
 
 # %% ../../nbs/change/05_matching.ipynb #10481778
 def as_two_classes(found: Predictions, classes: list[Any], is_logit: bool) -> Predictions:
-    score, rule = quantities(found), found.rule
+    score, rule = found.quantities(), found.rule
     if rule and rule.is_raw:
         logits = np.column_stack([np.full(len(score), rule.threshold - 1e-9), score])
         return of_logits(logits, classes, calibrated=False)
@@ -269,14 +261,14 @@ class Bands:
         distinct = np.unique(values)
         if len(distinct) < 2:
             raise InputError("Every input has the same number, so there is nothing to compare.")
+        if len(distinct) <= 5:
+            return cls(distinct)
         usual = np.unique(np.quantile(values, [1 / 6, 1 / 2, 5 / 6]))
-        return cls(
-            distinct if len(distinct) <= 5 else usual if len(usual) > 1 else distinct[[0, -1]]
-        )
+        return cls(usual if len(usual) > 1 else distinct[[0, -1]])
 
     def cut(self, found: Predictions, scale: float = 1, shift: float = 0) -> Predictions:
         "`found` with the band of each number as its class."
-        numbers = scale * quantities(found) + shift
+        numbers = scale * found.quantities() + shift
         logits = -np.abs(numbers[:, None] - self.centres) / np.ptp(self.centres)
         names = [f"about {centre:.6g}" for centre in self.centres]
         return replace(of_logits(logits, names, calibrated=False), numbers=numbers)
@@ -284,10 +276,10 @@ class Bands:
 
 def in_bands(old: Predictions, new: Predictions, labels: Predictions | None) -> list[Any]:
     "Both versions and the labels in bands, and the bands."
-    if not all(np.isfinite(quantities(one)).all() for one in (old, new)):
+    if not all(np.isfinite(one.quantities()).all() for one in (old, new)):
         raise InputError("Some numbers are missing or infinite; fill in what was served.")
-    truth = quantities(old if labels is None else labels)
-    truth, before = truth[known := ~np.isnan(truth)], quantities(old)[known]
+    truth = (old if labels is None else labels).quantities()
+    truth, before = truth[known := ~np.isnan(truth)], old.quantities()[known]
     bands, scale, shift = Bands.around(truth), 1.0, 0.0
     if (
         len(np.unique(truth)) <= 10
@@ -301,24 +293,24 @@ def in_bands(old: Predictions, new: Predictions, labels: Predictions | None) -> 
 
 
 def are_codes(old: Predictions, new: Predictions, labels: Predictions) -> bool:
-    truth = np.unique(quantities(labels))
-    exact = all(np.isin(quantities(one), truth).mean() >= 0.9 for one in (old, new))
+    truth = np.unique(labels.quantities())
+    exact = all(np.isin(one.quantities(), truth).mean() >= 0.9 for one in (old, new))
     return exact and 2 * len(truth) <= len(labels) and bool((truth[~np.isnan(truth)] % 1).any())
 
 
 def as_codes(found: Predictions) -> Predictions:
-    return logged([None if np.isnan(x) else f"{x:.12g}" for x in quantities(found)], "answers")
+    return logged([None if np.isnan(x) else f"{x:.12g}" for x in found.quantities()], "answers")
 
 # %% ../../nbs/change/05_matching.ipynb #fba5bc07
 def _are_quantities(old: Predictions, new: Predictions, labels: Predictions) -> bool:
     "Whole numbers in a log are too, if they are seldom exact or often beyond the labels' range."
     if labels.numbers is not None:
         return True
-    if any(one.declared or one.multi_label or not numbered(one) for one in (old, new, labels)):
+    if any(one.declared or one.multi_label or not one.numbered for one in (old, new, labels)):
         return False
-    truth, said = quantities(labels), np.array([quantities(old), quantities(new)])
-    beyond = said[(said < np.nanmin(truth)) | (said > np.nanmax(truth))]
-    seldom_exact = len(labels.classes) > 100 and (said == truth).mean(1).max() < 0.1
+    truth, predicted = labels.quantities(), np.array([old.quantities(), new.quantities()])
+    beyond = predicted[(predicted < np.nanmin(truth)) | (predicted > np.nanmax(truth))]
+    seldom_exact = len(labels.classes) > 100 and (predicted == truth).mean(1).max() < 0.1
     return bool(seldom_exact or (len(np.unique(beyond)) >= 5 and len(beyond) >= len(truth) / 20))
 
 

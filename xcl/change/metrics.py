@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['ACCURACY', 'AGREEMENT', 'AT_WORST', 'ANSWERED', 'COVERAGE', 'RECALL', 'PRECISION', 'F1', 'ERROR', 'LOG_LOSS',
-           'CALIBRATION', 'Metric', 'measure', 'slices_of', 'slices_among', 'z_above', 'changed_share']
+           'CALIBRATION', 'Metric', 'measure', 'slices_of', 'z_above', 'changed_share']
 
 # %% ../../nbs/change/08_metrics.ipynb #d51e9f8e
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 from .answers import Answers, Side
-from .names import Floats, Indicators, Masks, Rows, indicators, moved
+from .names import Floats, Indicators, Masks, Rows, indicators
 
 # %% ../../nbs/change/08_metrics.ipynb #c729697c
 class Metric(NamedTuple):
@@ -77,12 +77,8 @@ def measure(
     def summands(term: Any) -> Any:
         if sparse.issparse(term):
             return kept @ term
-        weighted = np.asarray(rows * term, float)
-        return (
-            sparse.csr_array(weighted[:, None])
-            if slices is None
-            else slices.multiply(weighted[:, None]).tocsr()
-        )
+        weighted = np.asarray(rows * term, float)[:, None]
+        return sparse.csr_array(weighted) if slices is None else slices.multiply(weighted).tocsr()
 
     figures, moves, counts, sizes = [], [], [], []
     for side in answers.old, answers.new:
@@ -105,11 +101,6 @@ def slices_of(members: Sequence[Rows], count: int) -> Indicators:
     "`count` rows × slices, from the rows of each."
     columns = np.repeat(np.arange(len(members)), list(map(len, members)))
     return indicators(np.concatenate([[], *members]), columns, (count, len(members)))
-
-
-def slices_among(held: Indicators, rows: Rows, count: int) -> Indicators:
-    "`count` rows × slices, from a matrix of only some `rows`."
-    return moved(held.T, rows, count).T.tocsr()
 
 # %% ../../nbs/change/08_metrics.ipynb #ce449f64
 def z_above(table: pd.DataFrame, margin: Any, is_share: bool = True) -> Floats:

@@ -32,22 +32,22 @@ def block_size(classes: int) -> int:
     return max(1, 2**21 // classes)
 
 
-def column(marks: Indicators, at: int) -> Masks:
-    return np.asarray(marks[:, [at]].toarray()[:, 0])
+def column(matrix: Indicators, at: int) -> Masks:
+    return np.asarray(matrix[:, [at]].toarray()[:, 0])
 
 
-def within(marks: Indicators, rows: Masks) -> Indicators:
-    "`marks`, with none outside `rows`."
-    kept = sparse.csr_array(marks.multiply(rows[:, None]))
+def within(matrix: Indicators, rows: Masks) -> Indicators:
+    "`matrix`, with none outside `rows`."
+    kept = sparse.csr_array(matrix.multiply(rows[:, None]))
     kept.eliminate_zeros()
     return kept
 
 
-def moved(marks: Indicators, columns: Rows, width: int) -> Indicators:
-    "`marks`, with each column at its place among `width`. Those placed at -1 are dropped."
-    rows, own = marks.nonzero()
+def moved(matrix: Indicators, columns: Rows, width: int) -> Indicators:
+    "`matrix`, with each column at its place among `width`. Those placed at -1 are dropped."
+    rows, own = matrix.nonzero()
     kept = columns[own] >= 0
-    return indicators(rows[kept], columns[own][kept], (marks.shape[0], width))
+    return indicators(rows[kept], columns[own][kept], (matrix.shape[0], width))
 
 # %% ../../nbs/change/02_names.ipynb #d9f124a3
 class Names:

@@ -19,7 +19,7 @@ class Thresholds(Settings):
     alpha: float = setting(0.05, "the chance of a wrong verdict by luck in the choice of inputs")
     min_drop: float = setting(0.02, "the least fall in overall accuracy that fails")
     min_slice_drop: float = setting(0.1, "the least fall of a class, a group or a word's texts")
-    min_hijack: float = setting(0.1, "the least share of inputs that a shortcut must win over")
+    min_hijack: float = setting(0.1, "the least share of inputs that a shortcut must flip")
     max_flips: float = setting(0.1, "without labels: the share of sure answers that may flip")
     must_see: float = setting(0.05, "the overall fall that a pass rules out")
     max_error_rise: float = setting(0.1, "for numbers: the least relative rise in error that fails")

@@ -13,13 +13,14 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from ..change.auditing import Audit, as_json, audit, opened, write_csv
+from ..change.auditing import Audit, audit, opened
 from ..change.folder import FORMAT, scratch_folder, set_aside
 from ..change.thresholds import Thresholds
-from ..core.display import for_terminal
+from ..core.display import for_terminal, write_csv
 from ..core.errors import InputError
 from ..core.seals import check_seal, reporting_damage, seal
 from ..core.tasks import digest
+from ..show.audit_report import TONES
 from ..show.page import Section, versus, write_page
 from ..tables.columns import Options
 from ..tables.whole_file import FileRows, Wanted, read_rows, rows_of_format_1
@@ -28,16 +29,16 @@ from ..tables.whole_file import FileRows, Wanted, read_rows, rows_of_format_1
 SIDES = "old", "new"
 
 
-def audit_of(sources: dict[str, Any], thresholds: dict[str, Any], device: str | None) -> Audit:
-    "The audit of the files that `sources` names."
-    models = {side: _opened(sources, side, device) for side in SIDES if side in sources}
+def audit_of(sources: dict[str, Any], thresholds: Any, device: Any, **models: Any) -> Audit:
+    "The audit of the files that `sources` names. `models` are those that are open already."
+    closed = [side for side in SIDES if side in sources and side not in models]
+    models = {side: _opened(sources, side, device) for side in closed} | models
     logs = {side: sources[f"{side}_column"] for side in SIDES if side not in sources}
     wanted = _wanted(sources, list(models.values()))
-    rows = _rows(
-        sources["file"], replace(wanted, group=sources.get("group"), logs=[*logs.values()])
-    )
+    columns: Any = {"group": sources.get("group"), "logs": list(logs.values())}
+    rows = _rows(sources["file"], replace(wanted, **columns))
     versions = models | dict(zip(logs, rows.logs, strict=True))
-    train = _training_rows(sources["train"], wanted, rows) if "train" in sources else None
+    train = _training_rows(sources["train"], wanted, rows.logs) if "train" in sources else None
     result = audit(
         versions["old"],
         versions["new"],
@@ -71,11 +72,10 @@ def _opened(sources: dict[str, Any], side: str, device: str | None) -> Any:
 
 def _wanted(sources: dict[str, Any], models: list[Any]) -> Wanted:
     options: Any = {name: sources.get(name) for name in ("text", "label", "stars", "encoding")}
-    several = sources.get("multi_label") or any(m.output_kind.name == "labels" for m in models)
+    multi_label = sources.get("multi_label") or any(m.output_kind.name == "labels" for m in models)
     classes = [name for model in models for name in model.classes]
-    return Wanted(
-        Options(**options, multi_label=several), classes, labelled=sources.get("labelled", True)
-    )
+    labelled = sources.get("labelled", True)
+    return Wanted(Options(**options, multi_label=multi_label), classes, labelled=labelled)
 
 
 def _rows(file: str, wanted: Wanted) -> FileRows:
@@ -88,14 +88,10 @@ def _rows(file: str, wanted: Wanted) -> FileRows:
     return FileRows(*pictures_in(Path(file), wanted.training, wanted.group))
 
 
-def _training_rows(file: str, wanted: Wanted, evaluated: FileRows | None = None) -> tuple[Any, Any]:
+def _training_rows(file: str, wanted: Wanted, logs: Any = ()) -> tuple[Any, Any]:
     "Where there are only logs, their answers tell the classes."
-    logged = [
-        x for log in (evaluated.logs if evaluated else []) for x in log[:1000] if isinstance(x, str)
-    ]
-    rows = _rows(
-        file, replace(wanted, classes=[*wanted.classes, *logged], training=True, labelled=True)
-    )
+    classes = [*wanted.classes, *(x for log in logs for x in log[:1000] if isinstance(x, str))]
+    rows = _rows(file, replace(wanted, classes=classes, training=True, labelled=True))
     return rows.texts, rows.labels
 
 
@@ -115,9 +111,7 @@ def audit_files(out: Path, device: str | None = None, **given: Any) -> int:
     "`xcl audit`. Returns its exit code."
     set_aside(out, [given[name] for name in ("file", "train") if name in given])
     prints_json, models = given.pop("as_json", False), given.pop("models", [])
-    thresholds = {
-        item.name: given.pop(item.name) for item in fields(Thresholds) if item.name in given
-    }
+    thresholds = {x.name: given.pop(x.name) for x in fields(Thresholds) if x.name in given}
     Thresholds.of(thresholds)
     if len(sides := [side for side in SIDES if f"{side}_column" not in given]) != len(models):
         raise InputError("Give two versions: OLD and NEW, or --old-column and --new-column.")
@@ -128,7 +122,7 @@ def audit_files(out: Path, device: str | None = None, **given: Any) -> int:
             given[name] = os.path.abspath(given[name])
     result = audit_of(given, thresholds, device)
     report = result.save(out)
-    _tell(as_json(result) if prints_json else f"{result}\nReport: {for_terminal(report)}")
+    _tell(result.to_json() if prints_json else f"{result}\nReport: {for_terminal(report)}")
     return EXIT_CODES[result.passed]
 
 
@@ -147,7 +141,8 @@ def repair_files(
         raise InputError(f"{out} holds other files; choose a new folder.")
     stored = _recorded(folder)
     sources, out = stored["sources"], out.resolve() if out.name in ("", "..") else out
-    result, new = audit_of(sources, stored["thresholds"], device), _opened(sources, "new", device)
+    new = _opened(sources, "new", device)
+    result = audit_of(sources, stored["thresholds"], device, new=new)
     now = result.sources["digest"]
     if stored["format"] == 1 and Path(sources["file"]).is_file():
         now = _digest_of_format_1(sources, new)
@@ -157,15 +152,15 @@ def repair_files(
         if "old" not in sources or result.answers.given[0].askable is not True:
             raise InputError("The old version cannot be asked about other rows; leave out --check.")
         options["check"] = _training_rows(check, _wanted(sources, [new]))
-    fixed = repair(sources["new"], result, device=device, **options)
+    is_run = Path(sources["new"], "run.json").exists()  # whose memory the repair replays
+    fixed = repair(sources["new"] if is_run else new, result, device=device, **options)
     again = fixed.repair.audit
     with scratch_folder(out.with_name(f".{out.name}.partial")) as scratch:
         fixed.save(made := scratch / "model")
         write_csv(fixed.repair.changes, made / "changes.csv")
         again.save(made / "audit")
         first, *rest = fixed.repair.in_words()
-        tone = {True: "good", False: "bad", None: "unsure"}[again.passed]
-        outcome = Section(first.rstrip("."), rest, tone=tone)
+        outcome = Section(first.rstrip("."), rest, tone=TONES[again.passed])
         write_page(made / "repair.html", "Repair", "changes.csv has each mended row.", [outcome])
         seal(made, sorted(file.name for file in made.iterdir() if file.is_file()))
         if out.exists():
@@ -196,6 +191,5 @@ def _recorded(folder: Path) -> Any:
 def _digest_of_format_1(sources: dict[str, Any], new: Any) -> str:
     wanted = _wanted(sources, [new])
     evaluated = rows_of_format_1(sources["file"], replace(wanted, group=sources.get("group")))
-    return _digest(
-        new, evaluated, rows_of_format_1(sources["train"], replace(wanted, training=True))[:2]
-    )
+    train = rows_of_format_1(sources["train"], replace(wanted, training=True))
+    return _digest(new, evaluated, train[:2])

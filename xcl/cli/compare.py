@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from ..core.device import Device
-from ..core.display import evenly_spaced, for_spreadsheet, for_terminal
-from ..core.errors import InputError, listing
-from ..core.tasks import Pair, find_class
-from ..core.writing import replacing
-from ..explain.drift import compare
+from ..core.display import evenly_spaced, for_terminal, write_csv
+from ..core.errors import InputError
+from ..core.tasks import find_class
+from ..explain.drift import check_comparable, compare
 from ..explain.outputs import ONE_CLASS
 from ..learn.runs import Run
 from ..show.page import Section, versus, write_page
@@ -32,16 +31,7 @@ def explain_versions(
 ) -> tuple[list[Explanation], list[Explanation]]:
     "Both models' explanations of `texts`, ready for `compare`."
     first, second = Classifier.wrap(first), Classifier.wrap(second)
-    if first.output_kind is not second.output_kind:
-        raise InputError(
-            f"The models have different kinds of output, {first.output_kind.name!r} and "
-            f"{second.output_kind.name!r}, so their scores do not compare."
-        )
-    if all(find_class(name, second.classes) is None for name in first.classes):
-        raise InputError(
-            f"The models have different classes, {listing(first.classes)} and "
-            f"{listing(second.classes)}; name them alike in each config's id2label."
-        )
+    check_comparable(first.classes, second.classes, first.output_kind.name, second.output_kind.name)
     student, taught = Student(first, seed=seed), [texts[i] for i in evenly_spaced(len(texts), 2000)]
     before = _also_for(student.fit(taught), texts, second)
     student.classifier = second
@@ -63,10 +53,6 @@ def _open(name: str, device: Device) -> Any:
     return Classifier.wrap(name, device)
 
 
-def _cell(value: Any) -> Any:
-    return for_spreadsheet(str(value)) if isinstance(value, str | Pair) else value
-
-
 def compare_models(
     before: str,
     after: str,
@@ -84,9 +70,7 @@ def compare_models(
     old, new = explain_versions(_open(before, device), _open(after, device), texts)
     drift = compare(old, new)
     for name in ("words", "texts", "flips"):
-        table = getattr(drift, name).map(_cell)
-        with replacing(out / f"{name}.csv") as partial:
-            table.to_csv(partial, index=False, float_format="%.4g")
+        write_csv(getattr(drift, name), out / f"{name}.csv")
     sections = [Section("What changed", drift.in_words()), drift_section(old, new, drift)]
     title = versus(before, after)
     page = write_page(out / "report.html", title, "This page quotes the texts.", sections)

@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from ..answers import Answers
-from ..causes.causes import Causes
+from ..causes.causes import Causes, sign_test
 from ..findings import Finding, Verdict
 from ..judge import judge
 from ..names import Masks, Rows, column
@@ -25,9 +24,9 @@ from ...core.display import for_terminal
 from ...core.tasks import rng_for
 
 # %% ../../../nbs/change/repair/05_effects.ipynb #f1058c7a
-def swayed(cause: Any, hosts: Rows, answers: Answers, causes: Causes) -> list[Masks]:
-    "For each version: which of up to 200 `hosts` get another answer with `cause` put in."
-    rows = sample_rows(hosts, 200).tolist()
+def swayed(cause: Any, bases: Rows, answers: Answers, causes: Causes) -> list[Masks]:
+    "For each version: which of up to 200 `bases` get another answer with `cause` put in."
+    rows = sample_rows(bases, 200).tolist()
     altered = [causes.insert(cause, answers.inputs[row], rng_for("check", row)) for row in rows]
     sides = answers.old, answers.new
     return [((side.probe(altered) > 0) != side.says[rows].toarray()).any(1) for side in sides]
@@ -37,26 +36,24 @@ def effects_of(
     found: list[Finding], ignored: Iterable[Any], answers: Answers, causes: Causes
 ) -> pd.DataFrame:
     "subject, measure, n, before, after, helped."
-    trials, everything = list[Any](), np.flatnonzero(answers.judged)
+    measured, everything = list[Any](), np.flatnonzero(answers.judged)
     for finding in found:
         has_it = column(answers.truth, answers.names.find(finding.label))[everything]
         if finding.kind == "class":
             wrong = [right[everything[has_it]] < 1 for right in (answers.was, answers.now)]
-            trials.append((finding.subject, "errors", *wrong))
+            measured.append((finding.subject, "errors", *wrong))
         else:
             sways = swayed(finding.subject, everything[~has_it], answers, causes)
-            trials.append((finding.subject, "swayed", *sways))
-    trials += [(cause, "swayed", *swayed(cause, everything, answers, causes)) for cause in ignored]
-    rows = [
-        [subject, measure, len(before), before.mean(), after.mean(), _clearly_fewer(before, after)]
-        for subject, measure, before, after in trials
-        if len(before)
+            measured.append((finding.subject, "swayed", *sways))
+    measured += [
+        (cause, "swayed", *swayed(cause, everything, answers, causes)) for cause in ignored
     ]
+    rows = []
+    for subject, measure, before, after in measured:
+        if len(before):
+            helped = sign_test((before & ~after).sum(), (after & ~before).sum()) < 0.05
+            rows.append([subject, measure, len(before), before.mean(), after.mean(), helped])
     return pd.DataFrame(rows, columns=["subject", "measure", "n", "before", "after", "helped"])
-
-
-def _clearly_fewer(before: Masks, after: Masks) -> bool:
-    return bool(stats.binom.sf((before & ~after).sum() - 1, (before != after).sum(), 0.5) < 0.05)
 
 # %% ../../../nbs/change/repair/05_effects.ipynb #ef319300
 @dataclass(repr=False)
@@ -90,17 +87,16 @@ class Repair:
         if self.changes.empty:
             kept = "There was nothing to mend in the training rows, so the model is as it was."
             return [kept, *again]
-        said = ["The repair helped." if self.helped else "The repair did not help."]
+        lines = ["The repair helped." if self.helped else "The repair did not help."]
         for row in self.effects.itertuples():
             what = f"Errors on “{row.subject}”"
             what = f"Answers that “{row.subject}” sways" if row.measure == "swayed" else what
             clear = "" if row.helped else ", which is no clear gain"
-            said.append(
-                f"{what} went from {row.before:.0%} to {row.after:.0%} of {row.n:,}{clear}."
-            )
-        said += [f"It did harm: {one.sentence}" for one in self.cost.found[:3]]
-        said += [self.cost.notes[0], f"These figures are from {self.checked_on}."]
-        return said + again
+            change = f"from {row.before:.0%} to {row.after:.0%}"
+            lines.append(f"{what} went {change} of {row.n:,}{clear}.")
+        lines += [f"It did harm: {one.sentence}" for one in self.cost.found[:3]]
+        lines += [self.cost.notes[0], f"These figures are from {self.checked_on}."]
+        return lines + again
 
     def __repr__(self) -> str:
         return "\n".join(map(for_terminal, self.in_words()))

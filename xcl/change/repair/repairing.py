@@ -9,34 +9,26 @@ __all__ = ['repair']
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import compress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..answers import Answers
-from ..auditing import Audit, opened, predictions_of
-from ..causes.causes import Causes
-from ..causes.pictures import ArtifactCauses, are_pictures
+from ..auditing import Audit, are_pictures, kind_of, opened, predictions_of
 from ..causes.words import WordCauses
 from ..matching import labels_from
 from ..models import asked
 from ..names import Names
 from ..predictions import Decision, Predictions
 from .effects import Repair, effects_of
-from .image_models import as_given, check_trainable, repaired
-from .mend import Mended, chosen, mend
-from .text_models import SHARE, can_train, resummed, trained_on
+from .image_models import ImageRetraining
+from .mend import chosen, mend
+from .text_models import TextRetraining
 from ..training_rows import Training, sample_rows, training_rows
 from ...core.device import Device
 from ...core.errors import InputError, listing
-from ...core.tasks import Split, first_copies
-from ...learn.loading import load
-from ...learn.runs import Run
+from ...core.tasks import first_copies
 from ...text.data.phrases import as_phrases
-from ...text.lle.lle import LLE
-from ...text.models.classifier import Classifier
-from ...text.models.frozen import FrozenClassifier
 
 # %% ../../../nbs/change/repair/01_repairing.ipynb #4eec121d
 def repair(
@@ -52,79 +44,41 @@ def repair(
     **options: Any,  # epochs, lr, batch_size or weight_decay, for fine-tuning
 ) -> Any:  # a model that explains, predicts and saves as `new` does
     "A repaired copy of `new`. Its `.repair` says what that fixed and what it cost."
-    of_pictures = isinstance(result, Audit) and isinstance(result.causes, ArtifactCauses)
-    if not of_pictures and isinstance(train, tuple | list) and train and are_pictures(train[0]):
-        raise InputError(
-            "An image model is repaired by its audit: repair(new, audit(..., train=))."
-        )
-    ignored, causes = as_phrases(ignore), ArtifactCauses() if of_pictures else WordCauses()
-    if of_pictures and result is not None:
-        check_trainable(box := opened(new, device, result.answers.inputs), options)
-    else:
-        box, memory = _trainable(new, device, options)
-    rows = _rows_to_mend(box, result, train, ignored)
-    found = [] if result is None else result.found
-    found = [one for one in chosen(found, accept, refuse) if one.remedies]
-    inputs, labels, checked_on, spare = _to_check_on(box, result, check, rows)
+    retraining = _retraining_of(new, result, train, device)
+    if unknown := [name for name in options if name not in retraining.options]:
+        raise InputError(f"The repair of this model takes no {listing(unknown)}.")
+    ignored, causes = as_phrases(ignore), WordCauses() if result is None else result.causes
+    rows = _rows_to_mend(retraining.box, result, train, ignored)
+    found = chosen([] if result is None else result.found, accept, refuse)
+    found = [one for one in found if one.remedies]
+    inputs, labels, checked_on, held_out = _to_check_on(result, check, rows)
 
-    if of_pictures and result is not None:
-        mended = result.mend(accept, refuse, ignored)
-        fixed = as_given(new, tried := repaired(box, rows, mended, seed, **options))
-    else:
-        mended = mend(
-            rows, found, causes, ignored, None if isinstance(box, FrozenClassifier) else SHARE
-        )
-        tried, fixed = _retrained(box, rows, mended, spare, memory, seed, options)
+    mended = mend(rows, found, causes, ignored, retraining.share)
+    measured, fixed = retraining.retrained(rows, mended, held_out, seed, **options)
 
-    before, after = (_decided(model, inputs, labels, result) for model in (box, tried))
+    before, after = (_decided(one, inputs, labels, result) for one in (retraining.box, measured))
     # The damaged model may be far better under another order of its classes: that is its fault.
     answers = _paired(before, after, inputs, labels, result, trusted=True)
     effects = effects_of(found, ignored, answers, causes)
     fixed.repair = Repair.of(effects, answers, mended.changes, checked_on)
     if result is not None:
-        fixed.repair.audit = _audit_again(result, after, inputs, labels, causes)
+        fixed.repair.audit = _audit_again(result, after, inputs, labels)
     return fixed
 
-# %% ../../../nbs/change/repair/01_repairing.ipynb #76b683b9
-def _retrained(
-    box: Any, rows: Training, mended: Mended, spare: Any, memory: Any, seed: int, options: Any
-) -> tuple[Any, Any]:
-    "A text model to measure, which has not trained on the `spare` rows, and the one to return."
-    if mended.changes.empty:
-        tried = box.copy()
-    elif isinstance(box, FrozenClassifier):
-        tried = resummed(box, rows, mended, spare)
-        if len(spare):  # they go back in once they have served
-            return tried, resummed(box, rows, mended)
-    else:
-        replay = _cleaned(memory, rows, mended, spare)
-        tried = trained_on(box, rows, mended, spare, replay, seed, **options)
-    return tried, tried
-
 # %% ../../../nbs/change/repair/01_repairing.ipynb #0611d2cd
-def _trainable(new: Any, device: Device, options: dict[str, Any]) -> tuple[Any, Any]:
-    "The black box, and a run's remembered examples."
-    is_run = isinstance(new, str | Path) and Path(new, "run.json").exists()
-    new = load(new, device) if is_run and Run(new).kind == "lle" else new
-    box = Classifier.wrap(new, device)
-    if not can_train(box):
+def _retraining_of(new: Any, result: Any, train: Any, device: Device) -> Any:
+    if not isinstance(result, Audit | None):
+        raise InputError(f"Give what xcl.audit returned, not a {type(result).__name__}.")
+    if result is not None and are_pictures(result.answers.inputs):
+        return ImageRetraining(opened(new, device, result.answers.inputs), new)
+    if isinstance(train, tuple | list) and train and are_pictures(train[0]):
         raise InputError(
-            f"xcl cannot train this model, {box.description}; "
-            "train it yourself on inputs, labels = result.mend()."
+            "An image model is repaired by its audit: repair(new, audit(..., train=))."
         )
-    allowed = (
-        [] if isinstance(box, FrozenClassifier) else ["epochs", "lr", "batch_size", "weight_decay"]
-    )
-    if spare := [name for name in options if name not in allowed]:
-        raise InputError(f"The repair of {box.description} takes no {listing(spare)}.")
-    if not isinstance(new, LLE):
-        return box, None
-    return box, new.learning.codebook.for_model(new.memory.labelled(), box)
+    return TextRetraining(new, device)
 
 
 def _rows_to_mend(box: Any, result: Audit | None, train: Any, ignored: list[str]) -> Training:
-    if result is not None and not isinstance(result, Audit):
-        raise InputError(f"Give what xcl.audit returned, not a {type(result).__name__}.")
     if result is not None and result.answers.given[1].classes[-len(box.classes) :] != box.classes:
         raise InputError("The audit is of another model; give the one that was its `new`.")
     if result is not None and result.train:
@@ -141,31 +95,23 @@ def _rows_to_mend(box: Any, result: Audit | None, train: Any, ignored: list[str]
     return Training(Answers(version, version, inputs[:1]), inputs, labels)
 
 
-def _to_check_on(box: Any, result: Audit | None, check: Any, rows: Training) -> tuple[Any, ...]:
+def _to_check_on(result: Audit | None, check: Any, rows: Training) -> tuple[Any, ...]:
     "Inputs, their labels, what they are, and the training rows that are copies of them."
     if check is not None:
-        inputs, given = training_rows(check, box.parts.check)
+        inputs, given = training_rows(check, kind_of(rows.inputs)[0])
         labels, what = labels_from(given, "labels to check"), "the inputs given as check"
     elif result is not None:
-        watched, what = result.answers, "the watched inputs, which the repair did not train on"
-        inputs, labels = watched.inputs, watched.given[2] or replace(watched.given[0], logits=None)
-        what += "" if watched.labelled else ", with the old model's answers for labels"
+        answers, what = result.answers, "the evaluation set, which the repair did not train on"
+        inputs, labels = answers.inputs, answers.given[2] or replace(answers.given[0], logits=None)
+        what += "" if answers.labelled else ", with the old model's answers for labels"
     else:
         held = sample_rows(len(rows.inputs), min(1000, 1 + len(rows.inputs) // 10))
-        inputs, labels = [rows.inputs[row] for row in held], rows.marks.take(held)
+        inputs, labels = [rows.inputs[row] for row in held], rows.truth.take(held)
         what = "training rows that the repair left out, but that the damaged model had learned"
     copies = first_copies([*inputs, *rows.inputs])[len(inputs) :] < len(inputs)
     if copies.all():
-        raise InputError(
-            "Every training row is among the inputs to check on; give others as check=."
-        )
+        raise InputError("Every training row is an input to check on; give others as check=.")
     return inputs, labels, what, np.flatnonzero(copies)
-
-
-def _cleaned(memory: Split | None, rows: Training, mended: Mended, spare: Any) -> Split | None:
-    "A run remembers some of the faulty rows too."
-    faulty = {rows.inputs[row] for row in [*mended.changes.row, *spare]}
-    return memory and memory.take([at for at, x in enumerate(memory.inputs) if x not in faulty])
 
 
 def _decided(model: Any, inputs: list[Any], labels: Any, result: Audit | None) -> Predictions:
@@ -186,10 +132,8 @@ def _paired(
     return Answers(old, new, inputs, labels, retired_here, result.answers.aliases, trusted)
 
 
-def _audit_again(
-    result: Audit, after: Predictions, inputs: list[Any], labels: Any, causes: Causes
-) -> Audit | None:
-    "With the rows as they were, so that the same causes are suspected."
+def _audit_again(result: Audit, after: Predictions, inputs: list[Any], labels: Any) -> Audit | None:
+    "With the rows as they were, so that the same candidates are tested."
     (old, _, own), same = result.answers.given, inputs is result.answers.inputs
     if not same:
         if old.ask is None or old.askable is not True:  # a log, or a run with several heads
@@ -197,4 +141,4 @@ def _audit_again(
         old = replace(old.ask(inputs), ask=old.ask)
     answers = _paired(old, after, inputs, own if same else labels, result)
     train = result.train and Training(answers, result.train.inputs, result.train.labels)
-    return Audit(answers, result.limits, causes, train, result.groups if same else None)
+    return Audit(answers, result.limits, result.causes, train, result.groups if same else None)

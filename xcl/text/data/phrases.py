@@ -46,7 +46,7 @@ def as_phrases(given: str | Iterable[str] | None) -> list[str]:
 
 # %% ../../../nbs/text/data/04_phrases.ipynb #5968f339
 class Phrases:
-    "How a text or a pair holds a cause."
+    "Finds a phrase in texts or pairs, deletes it, and inserts it."
 
     def holders(self, cause: str, inputs: list[Any]) -> Rows:
         phrase = words_of(cause)
@@ -73,7 +73,7 @@ class Phrases:
 
 # %% ../../../nbs/text/data/04_phrases.ipynb #22336fa9
 def grown(phrase: list[str], texts: list[Any]) -> str:
-    "`phrase`, with the neighbours that it has in nine of ten of `texts`, which all hold it."
+    "`phrase`, with the neighbours that it has in nine of ten of `texts`, which all contain it."
     cut = [words_of(text) for text in texts]
     for side in -1, 1:
         while len(phrase) < 12 and len(texts) >= 5:
