@@ -49,7 +49,6 @@ def figures(matrix: pd.DataFrame) -> dict[str, float]:
 def _text_loop(settings: dict[str, Any], seed: int) -> Loop:
     model = settings.pop("model", settings.pop("classifier", None))
     lle = xcl.text.LLE(model, seed=seed, **{"teacher": "none", "audited": 0, **settings})
-    lle.learning.borrowed = False  # it trains a copy
     return lle
 
 # %% ../../nbs/learn/06_learner_table.ipynb #4a4188f8

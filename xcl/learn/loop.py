@@ -249,12 +249,13 @@ class Loop(ABC):
         return [task for task in tasks if task.name not in learned]
 
     def _adopt_former(self, run: Run) -> None:
-        "A setting that the run lacks, if left at its default, takes the value that it had then."
+        "A setting whose default has changed since the run began keeps the former one."
         settings = self.settings
         then = {
             name: value
             for name, value in settings.former().items()
-            if name not in run.settings and getattr(settings, name) == getattr(type(settings), name)
+            if run.settings.get(name, value) == value
+            and getattr(settings, name) == getattr(type(settings), name)
         }
         if then:
             self._adopt(replace(settings, **then))

@@ -47,8 +47,7 @@ from ...text.explainers.lrp import LRP
 from ...text.explainers.metrics import Explained, RandomWords, measure, nearest
 from ...text.explainers.scorers import Lime
 from ...text.explainers.student import Student, StudentSettings
-from ...text.lle.codebook import texts_to_score
-from ...text.lle.evaluating import TextEvaluating
+from ...text.lle.evaluating import TextEvaluating, texts_to_score
 from ...text.lle.learning import TextLearning
 from ...text.lle.lle import LLE
 from ...text.lle.settings import PAPER_MODEL, PRESETS

@@ -17,46 +17,58 @@ import pandas as pd
 from ...change.findings import Verdict
 from ...change.training_rows import training_rows
 from ...core.device import Device
-from ...core.errors import InputError, check_count
+from ...core.errors import InputError, check_choice, check_count
 from ...core.scores import Score, score_table
 from ...core.seals import reporting_damage
-from ...core.tasks import Split, Task, digest
+from ...core.tasks import Split, Task, as_typed, digest, rng_for
 from ...explain.attribution import Explainer
-from ...explain.blackbox import BlackBox, Storable
+from ...explain.blackbox import BlackBox
 from ...explain.outputs import ONE_NUMBER, SEVERAL_LABELS
 from ...explain.student.student import check_enough, split_by_hash
-from ...explain.student.teachers import TeacherChoice
+from ...explain.student.teachers import TeacherChoice, is_factory
 from ...learn.loop import Loop
 from ...learn.memory import Memory
 from ...learn.runs import Run, Step
+from ...learn.separation import Separation
 from ..data.phrases import as_phrases
 from ..data.words import Text, as_texts
-from ..explainers.student import Student, stored_arguments
+from ..explainers.student import TextStudent, stored_arguments
 from .evaluating import TextEvaluating
-from .learning import TextLearning
-from .settings import CHANGEABLE, PAPER_MODEL, LLESettings
-from xcl.text.lle.starting_model import (
-    AbsentLearner,
-    checked_settings,
-    choose_stages,
-    learner_name,
-    starting_model,
-    with_window,
-)
-from .step_audit import Change
-from .teaching import Teaching, student_part
+from .frozen import FrozenLearning, FrozenTeaching
+from .learning import TextLearning, name_of, with_window
+from .settings import CHANGEABLE, PAPER_MODEL, PRESETS, LLESettings
+from .step_audit import StepAudit
+from .teaching import NoTeaching, Teaching, student_part
+from ..models.classifier import Classifier
+from ..models.finetune import check_rate
+from ..models.frozen import FrozenClassifier
 from ..models.pretrained import SMALL_ENCODER
 
 # %% ../../../nbs/text/lle/01_lle.ipynb #0213fb25
 class LLE(Loop):
-    "Trains `classifier` (in place, if it is an object) and a student that explains it."
+    "Trains a classifier and a student that explains it. A model that you give is left as it is."
 
     kind = "lle"
     stage_types: ClassVar[Any] = TextLearning, Teaching, TextEvaluating  # a subclass may swap any
     changeable = CHANGEABLE
-    learning: TextLearning
-    explaining: Teaching
-    evaluating: TextEvaluating
+
+    def step(self, task: Task, number: int) -> Step:
+        tests = [step.test for step in self.steps]
+        task = self.separation.apart(task, tests)
+        previous = self.learning._kept_version() if number and self.settings.audited else None
+        task = self.learning.learn(task, number)  # 1. the black box learns, with replay
+        step = self._explain_and_measure(task, number)
+        step.audit = self.auditing.of_learning(previous, tests)
+        return step
+
+    def _explain_and_measure(self, task: Task, number: int) -> Step:
+        rng = rng_for(self.seed, "teach", number)
+        new, remembered = self.explaining.draw(task, rng)
+        self.explaining.remember(task, new, rng)
+        self.explaining.teach(new.inputs, remembered.inputs, task)  # 2. the student catches up
+        step = Step(task.name, self.evaluating.test_set(task))
+        step.scores, step.probes = self.evaluating.measure([*self.steps, step])  # 3. on all tasks
+        return step
 
     def __init__(
         self,
@@ -70,36 +82,40 @@ class LLE(Loop):
         ignore: str | Iterable[str] = (),  # words or phrases that must not matter
         **settings: Any,  # those of `LLESettings`
     ) -> None:
-        named = {"replay": replay, "learner": learner_name(learner, classifier), **settings}
-        self.settings = checked_settings(preset, teacher, named)
+        _check_arguments(preset, teacher, settings)
+        learning, teaching, evaluating = self._choose_stages(learner, classifier, teacher)
+        named = {"replay": replay, "learner": learning.learner_name, **settings}
+        self.settings = LLESettings.of(PRESETS[preset] | named)
         super().__init__(seed, getattr(classifier, "device", None) if device is None else device)
         default = PAPER_MODEL if preset == "paper" else SMALL_ENCODER
         given = default if classifier is None else classifier
-        box, name = starting_model(given, self.settings, seed, self.device)
+        box = learning._open(given, self.settings, seed, self.device)
         self.memory = Memory(self.settings.memory)
-        own = student_part(self.settings)
-        self.student = Student(
-            box, "lime" if teacher == "none" else teacher, seed, self.device, **own
-        )
-        learning, teaching, evaluating = choose_stages(
-            self.stage_types, self.settings, learner, teacher
-        )
-        self.learning = learning(box, name, self.memory, seed)
+        teacher = "lime" if teacher == "none" else teacher
+        self.student = TextStudent(box, teacher, seed, self.device, **student_part(self.settings))
+        self.learning: TextLearning = learning(box, name_of(given), self.memory, seed)
         self.learning.borrowed = not isinstance(given, str | Path)
+        self.learning.may_choose = classifier is None and preset != "paper"
         self.learning.to_ignore = as_phrases(ignore)
-        self.explaining = teaching(self.student, self.learning, self.memory)
-        self.evaluating = evaluating(self.learning, self.student)
+        self.explaining: Teaching = teaching(self.student, self.learning, self.memory)
+        self.evaluating: TextEvaluating = evaluating(self.learning, self.student)
+        self.auditing = StepAudit(self.learning, self.evaluating)
+        self.separation = Separation(_hashes)
         self._adopt(self.settings)
 
-    def step(self, task: Task, number: int) -> Step:
-        return self._follow(self.learning.learn(task, number), number)
-
-    def _follow(self, task: Task, number: int) -> Step:
-        self.explaining.follow(task, number)
-        steps = [*self.steps, step := Step(task.name, self.evaluating.test_set(task))]
-        step.scores, step.probes = self.evaluating.measure(steps)
-        step.audit = self.evaluating.audit(steps)
-        return step
+    def _choose_stages(self, learner: Any, classifier: Any, teacher: TeacherChoice) -> Any:
+        learning, teaching, evaluating = self.stage_types
+        if isinstance(learner, type) and issubclass(learner, TextLearning):
+            learning = learner
+        elif learner not in ("finetune", "frozen"):
+            raise InputError("learner= takes 'finetune', 'frozen', or a subclass of TextLearning.")
+        elif learner == "frozen" or isinstance(classifier, FrozenClassifier):
+            if learning is not TextLearning and not issubclass(learning, FrozenLearning):
+                raise InputError(f"{learning.__name__} fine-tunes; leave out the frozen learner.")
+            learning = FrozenLearning if learning is TextLearning else learning
+        if teaching is Teaching and issubclass(learning, FrozenLearning):
+            teaching = FrozenTeaching
+        return learning, NoTeaching if teacher == "none" else teaching, evaluating
 
     @property
     def classifier(self) -> Any:  # a `BlackBox` on texts
@@ -145,17 +161,33 @@ class LLE(Loop):
         previous: Any = None,  # the last step's model, if you have since trained that in place
     ) -> Self:
         "Record a step with a model that you have retrained yourself."
-        box = with_window(classifier, self.settings, self.device)
-        name = name or f"step {len(self.steps) + 1}"
+        box = with_window(Classifier.wrap(classifier, self.device), self.settings)
+        name = str(name or f"step {len(self.steps) + 1}")
+        inputs, names = as_texts(texts), as_label_names(labels, box)
+        check_enough(inputs, names)
         rows = None if train is None else training_rows(train, as_texts)
-        previous = _unchanged(self, box) if previous is None else previous
-        _observe(
-            self,
-            box,
-            Change(previous, rows, as_texts(texts), as_label_names(labels, box)),
-            str(name),
-        )
+        if previous is None and self.steps:
+            previous = self.auditing.unchanged_version(box, self.steps[-1].test.inputs)
+
+        def take(number: int) -> Step:
+            self.learning.observe(box)
+            step = self._explain_and_measure(self._observed(name, inputs, names), number)
+            step.audit = self.auditing.of(previous, inputs, names, rows)
+            return step
+
+        with box.keeping_answers():
+            self._record(name, digest(inputs, names, box.fingerprint()), take, trains=False)
         return self
+
+    def _observed(self, name: str, texts: list[Any], labels: list[Any] | None) -> Task:
+        "Cut by a hash of each text, so that one which comes again stays on its side of the cut."
+        given = Split(texts, [-1] * len(texts))
+        if labels is not None:
+            given = self.learning.codebook.encode(texts, labels, self.classifier)
+        row_of = {text: row for row, text in enumerate(texts)}
+        sides = split_by_hash(texts, self.seed, most_tested=2000)
+        train, val, test = (given.take([row_of[text] for text in side]) for side in sides)
+        return _Observed(name, train, val, test)
 
     def explain(
         self,
@@ -200,48 +232,43 @@ class LLE(Loop):
             arguments = LLESettings.former() | stored_arguments(run, device, classifier, teacher)
             model_name = arguments.pop("model")
             if own := arguments.pop("own_learner", None):
-                arguments["learner"] = learner or type(own, (AbsentLearner,), {"__module__": ""})
-            rate = arguments.pop("lr", None)  # an old run's may be 0, which a new one refuses
-            lle = cls(device=device, **arguments, lr=rate or None)
-            lle.settings = replace(lle.settings, lr=rate)
+                arguments["learner"] = learner or type(own, (_AbsentLearner,), {"__module__": ""})
+            # The stored model reads as it was left, and an old run's rate may be the refused 0.
+            later = {name: arguments.pop(name, None) for name in ("lr", "long", "max_length")}
+            lle = cls(device=device, **arguments)
+            lle._adopt(replace(lle.settings, **later))
+            if classifier is not None:
+                lle.learning.classifier = with_window(lle.classifier, lle.settings)
         lle.learning.model_name, lle.learning.borrowed = model_name, classifier is not None
         return lle.restore(run, weights=False)
 
 # %% ../../../nbs/text/lle/01_lle.ipynb #35376926
+def _check_arguments(preset: str, teacher: TeacherChoice, settings: dict[str, Any]) -> None:
+    check_choice("preset", preset, PRESETS)
+    check_rate(settings.get("lr"))
+    if not (isinstance(teacher, str) or is_factory(teacher)):
+        raise InputError(
+            "A teacher must follow the changing black box; "
+            "give a name, or a factory such as teacher=lambda clf: Lime(clf, samples=100)."
+        )
+
+
+def _hashes(split: Split) -> list[int]:
+    return [int(digest(as_typed(text)), 16) for text in as_texts(split.inputs)]
+
+
 class _Observed(Task):
     def __post_init__(self) -> None:
         "Unlike a task's, its texts may have no label."
 
 
-def _unchanged(lle: LLE, new: BlackBox) -> BlackBox | None:
-    "The last step's model, if it is free to ask and has not been trained since."
-    old = lle.classifier
-    free = isinstance(old, Storable) or getattr(old, "estimator", None) is not None
-    asked = free and old is not new and lle.steps
-    return old if asked and lle.evaluating.watch.is_of(old, lle.steps[-1].test.inputs) else None
+class _AbsentLearner(TextLearning):
+    def check(self, task: Task, step: int) -> None:
+        raise InputError(
+            "This run had your own learner; hand it back: xcl.load(path, learner=...)."
+        )
 
 
-def _observe(lle: LLE, box: BlackBox, change: Change, name: str) -> None:
-    texts, labels = change.texts or [], change.labels
-    if lle.settings.learner == "frozen" and box is not lle.classifier:
-        raise InputError("A frozen run follows its own classifier; observe others in a new LLE.")
-    check_enough(texts, labels)
-
-    def catch_up(number: int) -> Step:
-        lle.learning.observe(box)
-        lle.learning.change = change
-        given = Split(texts, [-1] * len(texts))
-        if labels is not None:
-            given = lle.learning.codebook.encode(texts, labels, box)
-        row_of = {text: row for row, text in enumerate(texts)}
-        sides = split_by_hash(texts, lle.seed, most_tested=2000)
-        train, val, test = (given.take([row_of[text] for text in side]) for side in sides)
-        return lle._follow(_Observed(name, train, val, test), number)
-
-    with box.keeping_answers():
-        lle._record(name, digest(texts, labels, box.fingerprint()), catch_up, trains=False)
-
-# %% ../../../nbs/text/lle/01_lle.ipynb #cf671da3
 def as_label_names(labels: Iterable[Any] | None, box: BlackBox) -> list[Any] | None:
     "A class name for each text; for a multi-label model a list of them, also from rows of 0 and 1."
     if labels is None:

@@ -11,15 +11,20 @@ from typing import Any
 
 from ...core.errors import InputError
 from ...core.settings import setting
-from ..explainers.student import StudentSettings
+from ..explainers.student import TextStudentSettings
 
 # %% ../../../nbs/text/lle/02_settings.ipynb #dfc79aed
 @dataclass(frozen=True)
-class LLESettings(StudentSettings):
+class LLESettings(TextStudentSettings):
     "How the black box is trained, what is remembered, and what is measured."
 
-    max_length: int | None = setting(None, "tokens that a named model reads at once")
-    long: str = setting("truncate", "what it does with a longer text", ["truncate", "windows"])
+    max_length: int | None = setting(None, "tokens that the model reads at once")
+    long: str = setting(
+        "auto",
+        "what it does with a longer text; auto learns in windows once a task has one",
+        ["auto", "truncate", "windows"],
+        formerly="truncate",
+    )
     epochs: int | None = setting(None, "fine-tuning epochs; by default up to 10, to make 50 steps")
     lr: float | None = setting(None, "its learning rate; by default 0.04 over the model's width")
     batch_size: int = setting(16, "its batch size")
@@ -58,6 +63,9 @@ class LLESettings(StudentSettings):
         least=0,
         formerly=5000,
     )
+    overlap: str = setting(
+        "drop", "rows that would be both trained and tested on", ["drop", "keep"], formerly="keep"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -77,5 +85,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"epochs": 1, "lr": 1e-5, "batch_size": 8, "replay_every": 800, "replay_size": 64}
     | {"removal": "mask", "network": "tagger", "width": 512, "layers": 4, "optimizer": "sgd"}
     | {"student_lr": 1e-4, "student_epochs": 50, "student_batch": 8, "student_replay": 8}
-    | {"taught": 0, "replayed": 0, "scored": 0, "per_class": 0, "bfloat16": "gpu", "min_gain": 0.0},
+    | {"taught": 0, "replayed": 0, "scored": 0, "per_class": 0, "bfloat16": "gpu", "min_gain": 0.0}
+    | {"long": "truncate"},
 }

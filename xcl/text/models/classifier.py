@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from ...core.device import Device
-from ...core.errors import InputError, check_choice, check_count, listing, notice
+from ...core.errors import InputError, listing, notice
 from ...core.estimators import is_estimator
 from ...core.seals import check_seal, reporting_damage
 from ...explain.blackbox import BlackBox, as_classes, with_classes
@@ -39,7 +39,6 @@ from xcl.text.models.pretrained import (
     quietly,
     save_pretrained,
     save_tokenizer,
-    window_of,
 )
 from .prompts import PromptClassifier, load_language_model
 from .token_model import StateHooks, TokenModel
@@ -66,15 +65,10 @@ class Classifier(TokenModel):
         multi_label: bool = False,  # take a sigmoid of each output, whatever the config says
     ) -> None:
         check_model(model, tokenizer)
-        check_choice("long", long, ["truncate", "windows"])
-        config, window = model.config, window_of(model, tokenizer)
-        self.max_length = window if max_length is None else max_length
-        check_count(
-            "max_length", self.max_length, tokenizer.num_special_tokens_to_add() + 1, window
-        )
         super().__init__(model, tokenizer, batch_size, device)
-        self.long, self.multi_label, self.trained = long, multi_label, True
-        self.classes = _names_of_outputs(config, classes, self.output_kind)
+        self._set_window(max_length, long)
+        self.multi_label, self.trained = multi_label, True
+        self.classes = _names_of_outputs(model.config, classes, self.output_kind)
 
     @classmethod
     def from_pretrained(
@@ -151,12 +145,13 @@ class Classifier(TokenModel):
         self._set_classes(as_classes(with_classes(known, names), self.output_kind))
 
     def state_dict(self) -> dict[str, Any]:
-        state = {"classes": self.classes, "trained": self.trained}
+        state = {"classes": self.classes, "trained": self.trained} | self._window()
         weights = unwrapped(self.model).state_dict()
         return {**state, "problem_type": self.model.config.problem_type, "model": weights}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._set_classes(state["classes"], state["trained"])
+        self._set_window(state.get("max_length", self.max_length), state.get("long", self.long))
         self.model.config.problem_type = state.get("problem_type", self.model.config.problem_type)
         model = unwrapped(self.model)
         for name, weight in model.named_parameters():  # training may have widened it

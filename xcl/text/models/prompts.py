@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from ...core.device import Device, lock_for
-from ...core.errors import InputError, check_count, listing
+from ...core.errors import InputError, check_choice, check_count, listing
 from ...core.tasks import Pair, digest
 from ...explain.blackbox import as_classes
 from ..data.words import Span, Text
@@ -123,11 +123,16 @@ class PromptClassifier(TokenModel):
         ]
         if not all(self.names) or len(set(map(tuple, self.names))) < len(self.names):
             raise InputError(f"The model cannot tell {listing(self.classes)} apart; rename them.")
-        room = window_of(model, tokenizer) - self.causal * (max(map(len, self.names)) - 1)
-        self.max_length = room if max_length is None else max_length
-        bare = len(tokenizer(_SLOT.sub("", template))["input_ids"])
-        check_count("max_length", self.max_length, bare + 4, room)
+        self._set_window(max_length)
         self.can_skip_logits = "logits_to_keep" in signature(unwrapped(model).forward).parameters
+
+    def _set_window(self, max_length: int | None, long: str = "truncate") -> None:
+        check_choice("long", long, ["truncate"])  # a prompt's question follows its text
+        answer = self.causal * (max(map(len, self.names)) - 1)
+        room = window_of(self.model, self.tokenizer) - answer
+        self.max_length = room if max_length is None else max_length
+        bare = len(self.tokenizer(_SLOT.sub("", self.template))["input_ids"])
+        check_count("max_length", self.max_length, bare + 4, room)
 
     def windows(self, texts: list[Any], masked: bool = False) -> list[Window]:
         prompts, slots = zip(*(fill(self.template, text) for text in texts), strict=True)

@@ -31,12 +31,13 @@ from xcl.core.device import (
     pick_device,
     send,
 )
-from ...core.errors import InputError, check_count, notice
+from ...core.errors import InputError, check_choice, check_count, notice
 from ...core.tasks import Pair, digest
 from ...explain.blackbox import Gradient
 from ...explain.outputs import gradients
 from ...explain.parts import Floats, Masks, Reading, chunks
 from .attention import gated
+from .pretrained import window_of
 from .text_model import TextModel, second_start
 from xcl.text.models.windows import (
     Window,
@@ -64,6 +65,22 @@ class TokenModel(TextModel):
         config = model.config.get_text_config()
         if getattr(config, "pad_token_id", None) is None:  # GPT-2 finds a text's end by it
             config.pad_token_id = tokenizer.pad_token_id or tokenizer.eos_token_id or 0
+
+    def _set_window(self, max_length: int | None, long: str = "truncate") -> None:
+        check_choice("long", long, ["truncate", "windows"])
+        window = window_of(self.model, self.tokenizer)
+        self.max_length, self.long = window if max_length is None else max_length, long
+        check_count(
+            "max_length", self.max_length, self.tokenizer.num_special_tokens_to_add() + 1, window
+        )
+
+    def _window(self) -> dict[str, Any]:
+        return {"max_length": self.max_length, "long": self.long}
+
+    def _overflows(self, texts: list[Any]) -> bool:
+        "Whether the window leaves words of any of these unread."
+        readings = (r for chunk in chunks(texts) for r in self.cut_to_window(chunk)[0])
+        return any(reading.size < len(reading.spans) for reading in readings)
 
     @property
     def pad(self) -> int:
