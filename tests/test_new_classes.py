@@ -119,7 +119,7 @@ def test_fine_tuning_keeps_old_classes_and_says_when_it_does_not(encoder):
     assert sorted(Counter(lle.memory.labels).values())[:4] == [20] * 4  # beside the first 64
 
     forgetful = LLE(encoder, memory=0, **settings).learn(TASKS[0])
-    said = "(phone|food).* 100% to 0%.*--learner frozen"
+    said = "Class '(phone|food)' fell from 100% to 0%.* goes to '(good|bad)'.*--learner frozen"
     with pytest.warns(xcl.Notice, match=said):
         forgetful.learn(TASKS[1])
 

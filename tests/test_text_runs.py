@@ -218,11 +218,11 @@ def test_texts_that_are_observed_again_are_scored_once(clf, sentences, quick):
 
 
 def test_a_run_of_another_model_is_not_overwritten(clf, tiny, stream, quick, tmp_path):
-    LLE(clf, **quick).learn(stream[0]).save(tmp_path)
+    (first := LLE(clf, **quick).learn(stream[0])).save(tmp_path)
     other = Classifier.from_pretrained(tiny("roberta"), classes=clf.classes)
     with pytest.raises(xcl.InputError, match="model was"):
         LLE(other, **quick).learn(stream[0]).save(tmp_path)
-    assert xcl.load(tmp_path).classifier.fingerprint() == clf.fingerprint()
+    assert xcl.load(tmp_path).classifier.fingerprint() == first.classifier.fingerprint()
 
 
 def test_stale_gradients_do_not_enter_a_step(model_folder, clf, stream, quick):

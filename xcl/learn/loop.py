@@ -215,7 +215,11 @@ class Loop(ABC):
                 go_on()
 
         former, settings = self.settings.former(), {**self.describe(), "seed": self.seed}
-        recorded = {name: one for name, one in settings.items() if former.get(name, ...) != one}
+        stored = writer.run.settings if writer.run else {}
+        unsaid = {name for name, value in former.items() if settings.get(name) == value} - set(
+            stored
+        )
+        recorded = {name: value for name, value in settings.items() if name not in unsaid}
         info = {
             "kind": self.kind,
             "settings": recorded,

@@ -15,6 +15,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ...change.answers import Answers
 from ...change.causes.words import WordCauses
@@ -72,9 +73,10 @@ class StepAudit(Stage):
             return None
         truth = labels_from([label_of[text] for text in texts]) if label_of else None
         found = _verdict(old, self._new_answers(texts), texts, truth, train)
-        if found["passed"] is False:
-            fell = any(finding["kind"] == "class" for finding in found["findings"])
-            notice(f"The audit of this step: {found['headline']} {advice * fell}".strip())
+        fall = _worst_fall(class_frame(found["classes"]))
+        if found["passed"] is False or (fall and not found["passed"]):
+            said = [found["headline"], *([fall, advice] if fall else [])]
+            notice(f"The audit of this step: {' '.join(said)}".strip())
         return found
 
     def _log(self, known: Mapping[Any, Floats]) -> None:
@@ -144,6 +146,18 @@ def _asker(model: Any) -> Callable[[list[Any]], Predictions]:
     "A folder is opened only if it comes to that, and on the CPU."
     opened = cache(lambda: Classifier.wrap(model, "cpu" if isinstance(model, Path) else None))
     return lambda texts: asked(opened(), texts)
+
+
+def _worst_fall(classes: pd.DataFrame) -> str:
+    "Test sets are often too small to fail a class, and a forgotten one is still worth naming."
+    fall = classes.before - classes.after
+    if (fallen := classes[(fall >= 0.25) & (fall * classes.n > 3.5)]).empty:
+        return ""
+    worst = fallen.loc[fall[fallen.index].idxmax()]
+    return (
+        f"Class {worst.label!r} fell from {worst.before:.0%} to {worst.after:.0%}, "
+        f"and most of what it lost now goes to {worst.went_to!r}."
+    )
 
 
 def _verdict(old: Any, new: Any, texts: list[Any], truth: Any, train: Any) -> dict[str, Any]:
