@@ -14,18 +14,10 @@ from pathlib import Path
 from safetensors import SafetensorError
 
 from .errors import InputError, first_line
-from .writing import replacing
+from .writing import write_text
 
 # %% ../../nbs/core/09_seals.ipynb #c3d81b75
-_MALFORMED = (
-    OSError,
-    ValueError,
-    LookupError,
-    TypeError,
-    AttributeError,
-    RuntimeError,
-    SafetensorError,
-)
+_MALFORMED = OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError
 
 
 @contextmanager
@@ -37,7 +29,7 @@ def reporting_damage(path: Path) -> Iterator[None]:
         raise
     except PermissionError as error:
         raise InputError(f"{error.filename} may not be read; ask its owner for access.") from error
-    except _MALFORMED as error:
+    except (*_MALFORMED, SafetensorError) as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
         raise InputError(f"{path} is damaged ({cause}); restore it from a copy.") from error
 
@@ -68,9 +60,7 @@ SEAL = "SHA256SUMS"
 
 def seal(folder: Path, names: Iterable[str]) -> None:
     "Record the checksums of these files in `folder`."
-    lines = "".join(f"{_sha256(folder / name)}  {name}\n" for name in names)
-    with replacing(folder / SEAL) as partial:
-        partial.write_bytes(lines.encode())
+    write_text(folder / SEAL, "".join(f"{_sha256(folder / name)}  {name}\n" for name in names))
 
 
 def check_seal(folder: Path, *patterns: str) -> None:
@@ -80,10 +70,8 @@ def check_seal(folder: Path, *patterns: str) -> None:
     with reporting_damage(file):
         for line in file.read_text("utf-8").splitlines():
             checksum, name = line.split(maxsplit=1)
-            path = folder / name
-            if any(map(path.match, patterns)) and not (
-                path.is_file() and _sha256(path) == checksum
-            ):
+            matters = any(map((path := folder / name).match, patterns))
+            if matters and not (path.is_file() and _sha256(path) == checksum):
                 raise InputError(
                     f"{path} is missing or has changed since it was written; restore it from a "
                     f"copy, or delete {SEAL} if you changed it on purpose."

@@ -16,7 +16,7 @@ import pandas as pd
 import xcl
 from ..core.device import Device
 from ..core.errors import InputError, check_choice, listing
-from .runs import Run, read_steadily
+from .runs import Run, read_consistently
 
 # %% ../../nbs/learn/03_loading.ipynb #671e0706
 _KINDS: dict[str, Callable[[], Any]] = {
@@ -45,7 +45,7 @@ def load(
             raise InputError(f"{path} holds a saved {run.kind}, which takes no {listing(spare)}.")
         return open_run(run, device, **own_code)
 
-    return read_steadily(path, opened)
+    return read_consistently(path, opened)
 
 
 def results(
@@ -56,5 +56,5 @@ def results(
     folders = given if isinstance(given, Mapping) else {str(folder): folder for folder in given}
     if not folders:
         raise InputError("No run folders were given.")
-    tables = {name: read_steadily(folder, Run.history) for name, folder in folders.items()}
+    tables = {name: read_consistently(folder, Run.history) for name, folder in folders.items()}
     return pd.concat(tables, names=["run", None]).reset_index("run").reset_index(drop=True)

@@ -19,7 +19,7 @@ from jinja2 import Environment
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..core.writing import replacing
+from ..core.writing import write_text
 
 # %% ../../nbs/show/03_page.ipynb #f503b02b
 @dataclass
@@ -162,11 +162,13 @@ MAX_PAGE_BYTES = 25_000_000
 def write_page(path: Path, title: str, lead: str, sections: Sequence[Section]) -> Path:
     "Write the page, whole or not at all."
     room, shown = MAX_PAGE_BYTES, list(sections)
-    sizes = [len(render(title, lead, [section]).encode(errors="replace")) for section in sections]
+    sizes = [
+        len(render(title, lead, [section]).encode(errors="backslashreplace"))
+        for section in sections
+    ]
     for at in sorted(range(len(shown)), key=sizes.__getitem__):
         room -= sizes[at]
         if room < 1000 * len(shown):  # which leaves enough for these lines
             shown[at] = Section(shown[at].title, ["Left out, to keep this page under 25 MB."])
-    with replacing(path) as partial:
-        partial.write_text(render(title, lead, shown), "utf-8", errors="replace", newline="")
+    write_text(path, render(title, lead, shown))
     return path

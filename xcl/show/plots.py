@@ -112,14 +112,6 @@ def plot_accuracy_matrix(history: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return ax
 
 # %% ../../nbs/show/02_plots.ipynb #78883f19
-def _bars(ax: Axes, words: list[str], values: np.ndarray) -> None:
-    colours = [np.divide(FOR if value > 0 else AGAINST, 255) for value in values]
-    names = [for_plot(word, 24) for word in words]
-    ax.barh(range(len(words)), values, color=colours, tick_label=names)
-    ax.axvline(0, color="#888888", linewidth=0.8)
-    ax.invert_yaxis()
-
-
 def plot_explanation(
     explanation: "Explanation",  # of one text
     count: int = 10,  # of words
@@ -127,7 +119,12 @@ def plot_explanation(
 ) -> Axes:
     "The `count` strongest words as bars, in the order of the text."
     ax, strongest = _axes(ax), np.sort(np.argsort(-np.abs(explanation.scores))[:count])
-    _bars(ax, [explanation.words[i] for i in strongest], explanation.scores[strongest])
+    scores = explanation.scores[strongest]
+    colours = [np.divide(FOR if score > 0 else AGAINST, 255) for score in scores]
+    names = [for_plot(explanation.words[i], 24) for i in strongest]
+    ax.barh(range(len(names)), scores, color=colours, tick_label=names)
+    ax.axvline(0, color="#888888", linewidth=0.8)
+    ax.invert_yaxis()
     ax.set_xlabel(f"evidence for {for_plot(explanation.label, 24)} ({explanation.answer(0)})")
     return ax
 

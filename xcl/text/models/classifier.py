@@ -23,7 +23,7 @@ from ...core.estimators import is_estimator
 from ...core.seals import check_seal, reporting_damage
 from ...explain.blackbox import BlackBox, as_classes, with_classes
 from ...explain.outputs import ONE_CLASS, ONE_NUMBER, SEVERAL_LABELS, Output
-from ...learn.runs import Run, read_steadily
+from ...learn.runs import Run, read_consistently
 from .adapters import load_lora, lora_notes, save_lora, unwrapped
 from .attention import causal_layers
 from .frozen import FrozenClassifier
@@ -262,7 +262,7 @@ def open_saved(name: str | Path, device: Device = None) -> TokenModel | None:
         return open_saved(run.state / "classifier", device)
 
     if ((folder := Path(name)) / "run.json").is_file():
-        return read_steadily(name, of_run)
+        return read_consistently(name, of_run)
     if not (folder / "xcl.json").is_file():
         return None
     with reporting_damage(folder):
