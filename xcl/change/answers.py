@@ -18,15 +18,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import gen_batches
 
-from xcl.change.matching import (
-    aliased,
-    for_labels,
-    labels_from,
-    matched,
-    near_chance,
-    renamed,
-    with_classes,
-)
+from .matching import for_labels, labels_from, near_chance, on_common_classes, renamed
 from .models import identity
 from .names import Floats, Indicators, Masks, Names, Rows, block_size, moved, within
 from .predictions import Predictions, names_of
@@ -52,15 +44,8 @@ class Answers:
         self.given, self.aliases = (old, new, labels), dict(aliases or {})
         self.has_inputs, self.labelled = inputs is not None, labels is not None
         self.inputs = [None] * len(old) if inputs is None else inputs
-        old, new, labels, self.bands = with_classes(*aliased(old, new, labels, self.aliases))
-        if self.given[0].numbers is not None and labels and not self.bands:
-            _check_cut(old, labels)
-        # A number has only now got classes that an alias could name.
-        old, new = (
-            one if was.numbers is None else renamed(one, self.aliases)
-            for one, was in zip((old, new), self.given[:2], strict=True)
-        )
-        old, new, labels, self.order = matched(old, new, labels, trusted)
+        *sides, self.bands, self.order = on_common_classes(old, new, labels, self.aliases, trusted)
+        old, new, labels = sides
         self.multi_label = _is_multi_label(old, new, labels)
 
         self.names, truth = Names(), labels or old
@@ -299,19 +284,6 @@ def _is_multi_label(old: Predictions, new: Predictions, labels: Predictions | No
     if labels and labels.multi_label and (labels.says.sum(1) != labels.answered).any():
         raise InputError("The models choose one class, so give one label an input, not lists.")
     return False
-
-
-def _check_cut(old: Predictions, labels: Predictions) -> None:
-    "Refuse a score that, cut as a probability or a logit would be, tells nothing in either order."
-    rows, width = old.answered & labels.answered, len(labels.classes)
-    truth, says = labels.says[rows], old.says[rows]
-    orders = [0, 1], [1, 0]
-    if width == 2 == len(old.classes) and all(near_chance(truth, says[:, o]) for o in orders):
-        raise InputError(
-            "The old version's score is no better than chance when it is cut at one half, or a "
-            "logit at 0. Say where it is cut, with xcl.Decision(scores, threshold=), "
-            "or log the decisions."
-        )
 
 
 def _retired(given: Iterable[Any], names: Names) -> Masks:

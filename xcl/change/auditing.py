@@ -104,9 +104,8 @@ class Audit(Verdict):
         def plain(value: Any) -> Any:
             if isinstance(value, np.generic):
                 return value.item()
-            return (
-                "a picture" if is_picture(value) and not isinstance(value, PathLike) else str(value)
-            )
+            in_memory = is_picture(value) and not isinstance(value, PathLike)
+            return "a picture" if in_memory else str(value)
 
         made = {"format": FORMAT, "version": __version__}
         how = {"thresholds": asdict(self.limits), "sources": self.sources}

@@ -12,22 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import metrics
+from . import findings, metrics
 from .answers import Answers
 from .checks import Check, checks_of
-from xcl.change.findings import (
-    ADVICE,
-    Finding,
-    Verdict,
-    class_frame,
-    coverage_notes,
-    doubt,
-    examples_of,
-    figures_in_words,
-    large_fall,
-    trades,
-    worded,
-)
+from .findings import Finding, Verdict, class_frame, examples_of
 from .metrics import measure
 from .names import Masks, Rows, column, within
 from .thresholds import Thresholds
@@ -62,8 +50,11 @@ def judge(
 
     unsettled = _unsettled(checks, limits.alpha)
     figures = _figures(answers, rows) | {"needed": _needed(checks[0], unsettled, limits.alpha)}
-    notes = [*figures_in_words(answers, figures), *trades(checks[0], limits.alpha)]
-    notes += coverage_notes(answers, seen, checks[0])
+    notes = [
+        *findings.figures_in_words(answers, figures),
+        *findings.trades(checks[0], limits.alpha),
+    ]
+    notes += findings.coverage_notes(answers, seen, checks[0])
     rest = _class_table(answers, rows, found), figures, notes
     if found:
         sentences = [one.sentence for one in (found[0], why.get(found[0])) if one]
@@ -103,7 +94,7 @@ def _finding(check: Check, at: int) -> Finding:
     finding = Finding(kind, subject, label, len(lost), "", lost=lost, metric=metric.name)
     finding.before, finding.after = check.table.loc[at, ["before", "after"]].tolist()
     finding.examples = examples_of(answers, lost)
-    return worded(finding, check, at)
+    return findings.worded(finding, check, at)
 
 
 def _worst_first(found: list[Finding]) -> list[Finding]:
@@ -127,7 +118,7 @@ def _with_changed_classes(
         more = f", and {len(lacking) - 1:,} more" * (len(lacking) > 1)
         sentence = f"The new model lacks the class “{name}”{more}."
         found.append(Finding("class", name, name, len(lost), sentence, lost=lost, metric="recall"))
-        found[-1].advice = ADVICE["lacking"]
+        found[-1].advice = findings.ADVICE["lacking"]
     added = new.has & ~old.has & old.found.declared & answers.multi_label
     for at in np.flatnonzero(added).tolist():
         given, true = column(new.says, at) & rows & answers.known, column(answers.truth, at)
@@ -135,7 +126,7 @@ def _with_changed_classes(
         if len(lost) >= max((given & true).sum(), limits.min_drop * rows.sum(), 10):
             sentence = f"The added label “{name}” is wrong on {len(lost):,} of {given.sum():,}."
             found.append(Finding("class", name, name, len(lost), sentence, lost=lost))
-            found[-1].metric, found[-1].advice = "precision", ADVICE["added"]
+            found[-1].metric, found[-1].advice = "precision", findings.ADVICE["added"]
     for finding in found:
         finding.examples = examples_of(answers, finding.lost)
     subjects = {one.subject for one in found}
@@ -181,14 +172,14 @@ def _too_few(check: Check, at: int, seen: Masks, needed: int, alpha: float) -> s
     if 2 * seen.sum() > len(seen):
         held = f"the training rows hold {seen.sum():,} of the {len(seen):,}"
         return f"Too few inputs: {held}; about {check.needed(at, alpha):,.0f} others would do."
-    if reason := doubt(check, at):  # more inputs of this kind would not settle it
+    if reason := findings.doubt(check, at):  # more inputs of this kind would not settle it
         return f"Too few inputs: {len(seen):,} cannot tell. {reason}"
     count = f"{len(seen):,} cannot tell; about {needed:,} would do"
-    return f"Too few inputs: {count}. They do not rule out {large_fall(check, at)}."
+    return f"Too few inputs: {count}. They do not rule out {findings.large_fall(check, at)}."
 
 
 def _passed(checks: list[Check], alpha: float) -> str:
-    falls = " and ".join(dict.fromkeys(large_fall(check, 0) for check in _overall(checks)))
+    falls = " and ".join(dict.fromkeys(findings.large_fall(check, 0) for check in _overall(checks)))
     return (
         f"Passed. The new model is nowhere clearly worse. At {100 * (1 - alpha):g}% confidence, "
         f"that rules out {falls}."

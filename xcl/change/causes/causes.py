@@ -159,9 +159,8 @@ class Insertion:
         "Base examples that flip only in the new model."
         before, after = self.flipped()
         shown = np.flatnonzero(after & ~before)[:3]
-        old, new = (
-            self.answers.named(sparse.csr_array(x[shown] > 0)) for x in (self.old, self.new)
-        )
+        old = self.answers.named(sparse.csr_array(self.old[shown] > 0))
+        new = self.answers.named(sparse.csr_array(self.new[shown] > 0))
         bases = examples_at(self.answers, self.bases[shown])
         return [
             Example(self.inputs[at], base.label, was, now, note="put in by the audit")
@@ -217,9 +216,8 @@ def spread(
     contains, rng = containing(cause, inputs, causes), rng_for("spread", str(cause))
     share, changed = contains.mean() if share is None else share, dict[int, Any]()
     for rows in pd.Series(contains).groupby([str(label) for label in labels]).indices.values():
-        have, lack = (
-            rng.permutation(rows[contains[rows] == side]).tolist() for side in (True, False)
-        )
+        have = rng.permutation(rows[contains[rows]]).tolist()
+        lack = rng.permutation(rows[~contains[rows]]).tolist()
         wanted = round(share * len(rows))
         changed |= {row: causes.delete(cause, inputs[row]) for row in have[wanted:]}
         gains = lack[: max(0, wanted - len(have))]

@@ -62,7 +62,7 @@ def in_regressions(answers: Answers, limits: Thresholds, most: int = 8) -> list[
     table, fell = check.table, check.failing(limits.alpha)
 
     # A word in every text falls most clearly of all, so rank by the fall beyond the general one.
-    excess, found = change.mean() - change if len(rows) else change, []
+    excess, found = change.mean() - change, []
     eligible = np.asarray((check.p_above(0) < 0.01) & (table.fall >= check.tolerance))
     for _ in range(most):
         rank = np.where(eligible, matrix.T @ excess / np.sqrt(table.n), 0)

@@ -45,9 +45,8 @@ def effects_of(
         else:
             sways = swayed(finding.subject, everything[~has_it], answers, causes)
             measured.append((finding.subject, "swayed", *sways))
-    measured += [
-        (cause, "swayed", *swayed(cause, everything, answers, causes)) for cause in ignored
-    ]
+    for cause in ignored:
+        measured.append((cause, "swayed", *swayed(cause, everything, answers, causes)))
     rows = []
     for subject, measure, before, after in measured:
         if len(before):
