@@ -12,7 +12,7 @@ from xcl import InputError, Notice
 from xcl.learn.runs import Run
 from xcl.show.vision_report import figures
 from xcl.vision import EWC, ICL, PDA, VCL, FineTune, Joint, Replay, load_stream
-from xcl.vision.icl.views import ViewExplainer
+from xcl.vision.icl.explaining import ViewExplainer
 from xcl.vision.learners.vcl import BayesianNet
 
 QUICK = {"hidden": (24,), "epochs": 12, "lr": 0.02, "batch_size": 32}

@@ -1,6 +1,6 @@
 from .saliency.captum import Captum as Captum
 from .models.classifier import ImageClassifier as ImageClassifier
-from .saliency.deletion import faithfulness as faithfulness
+from .saliency.fsm import faithfulness as faithfulness
 from .learners.frozen import Frozen as Frozen
 from .saliency.gradcam import GradCAM as GradCAM
 from .data.stream import ImageTask as ImageTask
@@ -26,4 +26,4 @@ from .saliency.saliency import SaliencyMethod as SaliencyMethod
 from .saliency.student import Student as Student
 from .learners.vcl import VCL as VCL
 from .icl.views import Catalogue as Catalogue
-from .icl.views import SaliencyFactory as SaliencyFactory
+from .icl.explaining import SaliencyFactory as SaliencyFactory

@@ -29,7 +29,7 @@ from .side_by_side import side_by_side
 from ...learn.runs import Run, Step
 from ...show.vision_report import then_and_now
 from ...vision.data.stream import load_stream
-from ...vision.icl.evaluating import ImageEvaluating, method_name
+from ...vision.icl.evaluating import ImageEvaluating
 from ...vision.icl.icl import ICL
 from ...vision.icl.mask import MASKINGS
 from ...vision.icl.presets import configure
@@ -188,7 +188,7 @@ class _AtTheEnd(ImageEvaluating):
     def measure(self, steps: Sequence[Step]) -> tuple[list[Score], Any]:
         if len(steps) == self.last:
             return super().measure(steps)
-        method, scores = method_name(self.learning), []
+        method, scores = self.learning.method, []
         for number, step in enumerate(steps if self.curves else []):
             right = self.answers(number, step.test) == step.test.labels
             scores.append(Score(step.name, method, "accuracy", right))

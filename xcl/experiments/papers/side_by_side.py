@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...vision.learners.vcl import VCL, BayesianLinear, BayesianNet, fit
+from ...vision.learners.vcl import VCL, BayesianLinear, BayesianNet
 
 # %% ../../../nbs/experiments/papers/08_side_by_side.ipynb #b2f7e636
 class StackedLinear(BayesianLinear):
@@ -76,4 +76,4 @@ def side_by_side(learners: Sequence[VCL], steps: Sequence[Callable[[], object]])
         go_on()
     finally:
         for learner in learners:
-            learner.trainer = fit
+            learner.trainer = VCL.fit

@@ -26,7 +26,7 @@ from ...vision.learners.frozen import Frozen, as_strip
 from ...vision.models.backbones import each_picture
 from ...vision.models.classifier import ImageClassifier
 from ...vision.saliency.captum import Captum
-from ...vision.saliency.deletion import faithfulness
+from ...vision.saliency.fsm import faithfulness
 from ...vision.saliency.gradcam import GradCAM
 from ...vision.saliency.saliency import Saliency
 from ...vision.saliency.student import Student

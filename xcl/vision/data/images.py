@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Shape', 'MAX_SIDE', 'UNREADABLE', 'is_grey', 'as_shown', 'from_picture', 'read_image', 'as_pixels', 'checked_pixels',
-           'as_images', 'batch_rows', 'batch_numbers']
+           'as_tensor', 'as_images', 'batch_rows', 'batch_numbers']
 
 # %% ../../../nbs/vision/data/02_images.ipynb #39ff0e16
 import math
@@ -160,11 +160,15 @@ def checked_pixels(images: Any, shape: Shape | None = None) -> NDArray[Any]:
     return pixels if pixels.min(initial=0) < -1e-4 else as_pixels(pixels, pixels.shape[1:])
 
 
-def as_images(images: Any, shape: Shape | None = None, unit: bool = True) -> Tensor:
-    "A new float N×C×H×W tensor from arrays, tensors, PIL images or paths; one or many."
-    pixels = as_pixels(images, shape, unit)
+def as_tensor(pixels: NDArray[Any]) -> Tensor:
+    "A new float tensor from checked pixels."
     floats = torch.from_numpy(pixels.astype(np.float32, order="C"))
     return floats.div_(255) if pixels.dtype == np.uint8 else floats
+
+
+def as_images(images: Any, shape: Shape | None = None, unit: bool = True) -> Tensor:
+    "A new float N×C×H×W tensor from arrays, tensors, PIL images or paths; one or many."
+    return as_tensor(as_pixels(images, shape, unit))
 
 # %% ../../../nbs/vision/data/02_images.ipynb #92f5b99e
 def batch_rows(shape: Iterable[int], numbers: int) -> int:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['PictureSource', 'MAX_BYTES', 'Size', 'opened', 'read_photo', 'notice_skipped', 'shape_in_header', 'common_shape',
-           'check_room', 'Photos', 'decode']
+           'check_room', 'Photos', 'decode', 'packed', 'unpacked']
 
 # %% ../../../nbs/vision/data/03_photos.ipynb #83e9acc8
 from collections import Counter
@@ -110,10 +110,10 @@ class Photos(NDArrayOperatorsMixin):
         if rows is None or rows is ...:
             return np.asarray(self)[index]
         chosen = np.arange(len(self))[rows]
-        some = Photos([self.sources[row] for row in np.ravel(chosen)], self.each)
+        taken = Photos([self.sources[row] for row in np.ravel(chosen)], self.each)
         if np.ndim(chosen) == 0:
-            return np.asarray(some)[0, *within]
-        return np.asarray(some)[:, *within] if within else some
+            return np.asarray(taken)[0, *within]
+        return np.asarray(taken)[:, *within] if within else taken
 
     def __iter__(self) -> Iterator[NDArray[np.uint8]]:
         return (self[row] for row in range(len(self)))
@@ -157,3 +157,15 @@ def _content(source: PictureSource) -> NDArray[Any]:
         return np.asarray(found)
     data = found.getvalue() if isinstance(found, BytesIO) else Path(found).read_bytes()
     return np.frombuffer(data, np.uint8)
+
+# %% ../../../nbs/vision/data/03_photos.ipynb #b8a9fdb2
+def packed(pixels: NDArray[Any]) -> NDArray[Any]:
+    "A C×H×W image as the bytes of a JPEG file, if it is a photo of bytes."
+    if pixels.dtype != np.uint8 or len(pixels) != 3 or pixels.size < 2**15:
+        return pixels
+    Image.fromarray(pixels.transpose(1, 2, 0)).save(file := BytesIO(), "JPEG", quality=90)
+    return np.frombuffer(file.getvalue(), np.uint8)
+
+
+def unpacked(kept: NDArray[Any]) -> NDArray[Any]:
+    return kept if kept.ndim > 1 else np.array(Image.open(BytesIO(kept.data))).transpose(2, 0, 1)

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['NamedSplits', 'SPLIT_FOLDERS', 'SMALL', 'NEEDS_PLUGIN', 'GARMENTS', 'CLASSES', 'NOTMNIST_URL', 'NOTMNIST_MD5',
-           'Labelled', 'as_labels', 'labelled', 'read_idx', 'read_idx_folder', 'listed', 'settled', 'decoded',
-           'read_pictures', 'visible', 'image_files', 'split_folders', 'list_folder', 'list_dataset', 'read_named']
+           'Labelled', 'as_labels', 'labelled', 'read_idx', 'read_idx_folder', 'listed', 'settled', 'visible',
+           'image_files', 'split_folders', 'list_folder', 'list_dataset', 'read_named']
 
 # %% ../../../nbs/vision/data/04_sources.ipynb #deaf281b
 import gzip
@@ -124,7 +124,7 @@ def listed(pairs: Sequence[tuple[PictureSource, Any]]) -> Labelled:
     return Labelled(Photos(picture for picture, _ in pairs), as_labels([y for _, y in pairs]))
 
 
-def settled(sets: Sequence[Labelled], size: Size = None, lazy: bool = True) -> list[Labelled]:
+def settled(sets: Sequence[Labelled], size: Size = None) -> list[Labelled]:
     "The `sets`, with their listed pictures in one shape and without the unreadable ones."
     shapes = {
         number: list(map(shape_in_header, data.pixels.sources))
@@ -133,9 +133,9 @@ def settled(sets: Sequence[Labelled], size: Size = None, lazy: bool = True) -> l
     }
     if not any(shapes.values()):
         return list(sets)
-    known = [shape for some in shapes.values() for shape in some if shape]
+    known = [shape for found in shapes.values() for shape in found if shape]
     shape, sizes = common_shape(known, size), {shape[1:] for shape in known}
-    if not (lazy := lazy and not size and max(map(max, sizes)) > SMALL):
+    if not (lazy := not size and max(map(max, sizes)) > SMALL):
         check_room(len(known), shape)
         if len(sizes) > 1 and not size:
             notice(
@@ -153,18 +153,6 @@ def settled(sets: Sequence[Labelled], size: Size = None, lazy: bool = True) -> l
         skipped += [sources[row] for row in unread]
     notice_skipped(skipped)
     return done
-
-
-def decoded(parts: NamedSplits, size: Size = None) -> NamedSplits:
-    "The parts with all their pictures read."
-    return dict(zip(parts, settled(list(parts.values()), size, lazy=False), strict=True))
-
-
-def read_pictures(
-    parts: Mapping[str, Sequence[tuple[PictureSource, Any]]], size: Size = None
-) -> NamedSplits:
-    "Decode each part's (picture, label) pairs to one shape."
-    return decoded({part: listed(pairs) for part, pairs in parts.items()}, size)
 
 # %% ../../../nbs/vision/data/04_sources.ipynb #213c0c7c
 def visible(folder: Path, pattern: str = "*") -> list[Path]:
@@ -340,7 +328,7 @@ def _notmnist_archive(size: Size) -> NamedSplits:
                     pairs.append((BytesIO(content.read()), Path(member.name).parent.name))
     except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
         raise InputError(f"{path} is damaged ({first_line(error)}); delete it.") from error
-    letters = read_pictures({"train": pairs}, size)["train"]
+    [letters] = settled([listed(pairs)], size)
     letters = letters.take(np.unique(letters.pixels, axis=0, return_index=True)[1])
     train, test = hold_out(letters.labels, rng_for("notmnist"))
     return {"train": letters.take(train), "test": letters.take(test)}

@@ -8,6 +8,7 @@ __all__ = ['SCENARIOS', 'BENCHMARKS', 'ImageTask', 'benchmark_of', 'ImageStream'
 # %% ../../../nbs/vision/data/01_stream.ipynb #35c7c9dd
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,6 @@ from .photos import Photos, Size
 from xcl.vision.data.sources import (
     CLASSES,
     SPLIT_FOLDERS,
-    Labelled,
     NamedSplits,
     image_files,
     list_dataset,
@@ -84,7 +84,8 @@ def _given_tasks(source: Any) -> dict[str, Any]:
     "The sources of tasks that the user has cut already, by name; empty if there is just one."
     if isinstance(source, Mapping) and "train" not in source:
         return {str(name): task for name, task in source.items()}
-    if isinstance(source, list) and not (source and _is_example(source[0])):
+    first = source[0] if isinstance(source, list) and source else None
+    if isinstance(source, list) and not (isinstance(first, tuple) and np.ndim(first[-1]) == 0):
         return {f"task {number}": task for number, task in enumerate(source, 1)}
     if isinstance(source, str | Path) and not benchmark_of(source):
         folders = visible(Path(source).expanduser(), "*/")
@@ -93,10 +94,6 @@ def _given_tasks(source: Any) -> dict[str, Any]:
         if nested and not named and not split_folders(Path(source).expanduser()):
             return {folder.name: folder for folder in folders}
     return {}
-
-
-def _is_example(item: Any) -> bool:
-    return isinstance(item, tuple) and np.ndim(item[-1]) == 0
 
 # %% ../../../nbs/vision/data/01_stream.ipynb #90d1821f
 def _classes_in(*sources: NamedSplits) -> list[Any]:
@@ -134,37 +131,6 @@ def _groups(
     return [list(order[end - count : end]) for count, end in zip(counts, ends, strict=True)]
 
 # %% ../../../nbs/vision/data/01_stream.ipynb #1965e92a
-def _chosen(
-    name: str, parts: NamedSplits, labels: list[Any], options: dict[str, Any]
-) -> NamedSplits:
-    "The examples that have these `labels`, up to the limit."
-    chosen = {}
-    for part, data in parts.items():
-        rows = np.flatnonzero(np.isin(data.labels, labels))
-        if limit := options["limit"]:
-            rows = np.sort(rng_for(options["seed"], "limit", name, part).permutation(rows)[:limit])
-        chosen[part] = data.take(rows)
-    return chosen
-
-
-def _tasks(
-    parts: NamedSplits,  # of one source
-    indices: dict[str, dict[Any, int]],  # for each task, its labels' places in `classes`
-    classes: list[Any],
-    options: dict[str, Any],
-) -> Iterator[ImageTask]:
-    chosen = [_chosen(name, parts, list(index), options) for name, index in indices.items()]
-    read = iter(settled([data for one in chosen for data in one.values()], options["size"]))
-    for name, index in indices.items():
-        splits = {part: _numbered(next(read), index) for part in parts}
-        task = make_task(name, classes, **splits, seed=options["seed"])
-        yield ImageTask(name, *task.splits, classes, options["scenario"])
-
-
-def _numbered(data: Labelled, index: dict[Any, int]) -> Split:
-    return Split(data.pixels, np.array([index[label] for label in data.labels.tolist()], int))
-
-
 def _check_classes(indices: dict[str, dict[Any, int]], scenario: str) -> None:
     if scenario != "class" and (single := [name for name in indices if len(indices[name]) < 2]):
         raise InputError(f"Task {single[0]!r} has one class; give it at least two.")
@@ -181,42 +147,8 @@ def _permuted(task: ImageTask) -> Iterator[ImageTask]:
         yield replace(task, name=f"permutation {number}", train=train, val=val, test=test)
 
 # %% ../../../nbs/vision/data/01_stream.ipynb #364e6b8a
-def _as_given(sources: dict[str, Any], options: dict[str, Any]) -> list[ImageTask]:
-    read = {name: _read(source, options["size"]) for name, source in sources.items()}
-    classes, tasks = _classes_in(*read.values()), list[ImageTask]()
-    for name, parts in read.items():
-        _notice_untrained(parts)
-        index = {label: classes.index(label) for label in _classes_in(parts)}
-        _check_classes({name: index}, options["scenario"])
-        tasks += _tasks(parts, {name: index}, classes, options)
-    return tasks
-
-
 def _title(group: list[Any]) -> str:
     return " / ".join(map(str, group)) if len(group) <= 5 else f"{group[0]} … {group[-1]}"
-
-
-def _by_class(
-    source: Any, options: dict[str, Any], learned: Sequence[Sequence[str]]
-) -> tuple[list[ImageTask], list[list[Any]]]:
-    parts, name = _read(source, options["size"]), benchmark_of(source)
-    _notice_untrained(parts)
-    classes = CLASSES[name] if name else _classes_in(parts)
-    order, sizes = options["class_order"], options["classes_per_task"]
-    if order is None:
-        order = list("AFBGCHDIEJ") if name == "notmnist" else classes
-    groups = _groups(classes, list(order), 2 if sizes is None else sizes)
-    if learned:
-        groups = _after(learned, [label for group in groups for label in group], sizes)
-    domain = options["scenario"] == "domain"
-    if domain:
-        classes = list(range(max(map(len, groups))))
-    indices = {
-        _title(group): {label: (group if domain else classes).index(label) for label in group}
-        for group in groups
-    }
-    _check_classes(indices, "class" if learned else options["scenario"])
-    return list(_tasks(parts, indices, classes, options)), groups
 
 
 def _after(learned: Sequence[Sequence[str]], order: list[Any], sizes: Any) -> list[list[Any]]:
@@ -249,21 +181,17 @@ class ImageStream(Stream):
     def __init__(
         self, source: Any, options: dict[str, Any], assumed: bool, learned: Any = ()
     ) -> None:
-        self.source, self.assumed, self.groups = source, assumed, list[list[str]]()
+        self.source, self.options, self.assumed = source, options, assumed
+        self.groups: list[list[str]] = []  # of a user's source that was cut by class
         permuted = isinstance(source, str) and source == "permuted-mnist"
         given = {"digits": "split-mnist"} if permuted else _given_tasks(source)
         if given and (options["classes_per_task"], options["class_order"] is None) != (None, True):
             raise InputError("These tasks are cut already; drop classes_per_task and class_order.")
-        tasks, groups = (
-            (_as_given(given, options), []) if given else _by_class(source, options, learned)
-        )
+        tasks = self._as_given(given) if given else self._by_class(learned)
         inputs = [split.inputs for task in tasks for split in task.splits]
         if len(shapes := {one.shape[1:] for one in inputs}) > 1 and Photos not in map(type, inputs):
             raise InputError(f"The images differ in shape, {listing(shapes, 3)}; give size=.")
-        tasks = [replace(task, assumed=assumed) for task in tasks]
         super().__init__(_permuted(tasks[0]) if permuted else tasks, tasks[0].classes, options)
-        if not benchmark_of(source):
-            self.groups = [list(map(str, group)) for group in groups]
         if any(len(group) > 5 for group in self.groups):  # too many for a task's name to list
             self.options = options | {"groups": self.groups}
 
@@ -274,6 +202,56 @@ class ImageStream(Stream):
         if not self.groups or learned == self.groups[: len(learned)]:
             return self
         return ImageStream(self.source, self.options, self.assumed, learned)
+
+    def _as_given(self, sources: dict[str, Any]) -> list[ImageTask]:
+        read = {name: _read(source, self.options["size"]) for name, source in sources.items()}
+        classes, tasks = _classes_in(*read.values()), list[ImageTask]()
+        for name, parts in read.items():
+            index = {label: classes.index(label) for label in _classes_in(parts)}
+            _check_classes({name: index}, self.options["scenario"])
+            tasks += self._tasks(parts, {name: index}, classes)
+        return tasks
+
+    def _by_class(self, learned: Sequence[Sequence[str]]) -> list[ImageTask]:
+        parts, name = _read(self.source, self.options["size"]), benchmark_of(self.source)
+        classes = CLASSES[name] if name else _classes_in(parts)
+        order, sizes = self.options["class_order"], self.options["classes_per_task"]
+        if order is None:
+            order = list("AFBGCHDIEJ") if name == "notmnist" else classes
+        groups = _groups(classes, list(order), 2 if sizes is None else sizes)
+        if learned:
+            groups = _after(learned, [label for group in groups for label in group], sizes)
+        if not name:
+            self.groups = [list(map(str, group)) for group in groups]
+        if domain := self.options["scenario"] == "domain":
+            classes = list(range(max(map(len, groups))))
+        indices = {
+            _title(group): {label: (group if domain else classes).index(label) for label in group}
+            for group in groups
+        }
+        _check_classes(indices, "class" if learned else self.options["scenario"])
+        return list(self._tasks(parts, indices, classes))
+
+    def _tasks(
+        self,
+        parts: NamedSplits,  # of one source
+        indices: dict[str, dict[Any, int]],  # for each task, its labels' places in `classes`
+        classes: list[Any],
+    ) -> Iterator[ImageTask]:
+        _notice_untrained(parts)
+        chosen, limit, seed = [], self.options["limit"], self.options["seed"]
+        for name, (part, data) in product(indices, parts.items()):
+            rows = np.flatnonzero(np.isin(data.labels, list(indices[name])))
+            if limit:
+                rows = np.sort(rng_for(seed, "limit", name, part).permutation(rows)[:limit])
+            chosen.append(data.take(rows))
+        read = iter(settled(chosen, self.options["size"]))
+        for name, index in indices.items():
+            splits = {}
+            for part, data in zip(parts, read, strict=False):
+                splits[part] = Split(data.pixels, [index[label] for label in data.labels.tolist()])
+            task = make_task(name, classes, **splits, seed=seed)
+            yield ImageTask(name, *task.splits, classes, self.options["scenario"], self.assumed)
 
 # %% ../../../nbs/vision/data/01_stream.ipynb #69b1429e
 def load_stream(

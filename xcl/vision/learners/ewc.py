@@ -34,7 +34,7 @@ def fisher(model: nn.Module, images: Tensor, labels: Tensor) -> dict[str, Tensor
 # %% ../../../nbs/vision/learners/02_ewc.ipynb #6e7c1f0e
 @dataclass(eq=False)
 class EWC(FineTune):
-    "Fine-tuning with a quadratic pull towards the weights of earlier tasks."
+    "Fine-tuning with a quadratic penalty on leaving the weights of earlier tasks."
 
     strength: float = 100.0  # λ
     fisher_samples: int = 600  # images from which each weight's importance is estimated
@@ -52,8 +52,8 @@ class EWC(FineTune):
         anchors = {name: weights[name].detach().clone() for name in old}
 
         def loss(rows: Tensor) -> Tensor:
-            pull = sum((old[name] * (weights[name] - anchors[name]) ** 2).sum() for name in old)
-            return F.cross_entropy(model(images[rows]), labels[rows]) + self.strength / 2 * pull
+            penalty = sum((old[name] * (weights[name] - anchors[name]) ** 2).sum() for name in old)
+            return F.cross_entropy(model(images[rows]), labels[rows]) + self.strength / 2 * penalty
 
         self.minimise(loss, weights.values(), len(labels))
         rows = torch.randperm(len(labels), device=self.device)[: self.fisher_samples]

@@ -145,7 +145,7 @@ class Framing:
         "`cut`, for a file, a PIL image or an array."
         if not isinstance(picture, np.ndarray | Tensor):
             return self.cut(read_photo(picture, 2 * max(self.size or [224])))
-        return _framed_array(self, picture)
+        return self._framed_array(picture)
 
     def __call__(self, images: Any) -> Tensor:
         "N×C×H×W, from one picture or many in any form."
@@ -154,33 +154,32 @@ class Framing:
             raise InputError("The images differ in shape; give the size= that the model takes.")
         return torch.stack(framed) if framed else torch.empty(0, 3, *(self.size or (1, 1)))
 
+    def _framed_array(self, array: Any) -> Tensor:
+        photo = str(array.dtype) == "uint8" and array.shape[2:] in [(3,), (4,)] and len(array) > 4
+        if photo and self.size not in (None, array.shape[:2]):  # it may exceed MAX_SIDE
+            return self.cut(read_photo(Image.fromarray(array)))
+        framed = self.size and (self.channels, *self.size)
+        pixels = as_images([array], framed if array.shape == framed else None, unit=False)[0]
+        if pixels.max() > 30 and pixels.min() >= 0:
+            as_images([array])  # refuses floats up to 255
+        if (pixels.min() < -1e-4 or pixels.max() > 1 + 1e-4) and self.mean.any():
+            notice("The pixels have been standardised, and are taken to be so for this model.")
+            pixels = pixels * self.std + self.mean
+        if self.size is None:
+            return pixels
+        pixels = pixels.expand(self.channels, -1, -1) if len(pixels) == 1 else pixels
+        if pixels.shape[1:] == self.size:
+            return pixels
+        if pixels.min() < -1e-4 or pixels.max() > 1 + 1e-4:  # no PIL image holds these
+            return nn.functional.interpolate(pixels[None], self.size, mode="bilinear")[0]
+        bytes = (255 * pixels).round().byte().permute(1, 2, 0).squeeze(2).numpy()
+        return self.cut(read_photo(Image.fromarray(bytes)))
+
 # %% ../../../nbs/vision/models/04_backbones.ipynb #0554faf7
 def compact(images: Tensor) -> NDArray[Any]:
     "Framed images as bytes if that loses nothing, which takes a quarter of the memory."
     whole = (255 * images).round().clamp(0, 255)
     return (whole.byte() if torch.allclose(whole, 255 * images, atol=1e-3) else images).numpy()
-
-
-def _framed_array(framing: Framing, array: Any) -> Tensor:
-    photo = str(array.dtype) == "uint8" and array.shape[2:] in [(3,), (4,)] and len(array) > 4
-    if photo and framing.size not in (None, array.shape[:2]):  # it may exceed MAX_SIDE
-        return framing.cut(read_photo(Image.fromarray(array)))
-    framed = framing.size and (framing.channels, *framing.size)
-    pixels = as_images([array], framed if array.shape == framed else None, unit=False)[0]
-    if pixels.max() > 30 and pixels.min() >= 0:
-        as_images([array])  # refuses floats up to 255
-    if (pixels.min() < -1e-4 or pixels.max() > 1 + 1e-4) and framing.mean.any():
-        notice("The pixels have been standardised, and are taken to be so for this model.")
-        pixels = pixels * framing.std + framing.mean
-    if framing.size is None:
-        return pixels
-    pixels = pixels.expand(framing.channels, -1, -1) if len(pixels) == 1 else pixels
-    if pixels.shape[1:] == framing.size:
-        return pixels
-    if pixels.min() < -1e-4 or pixels.max() > 1 + 1e-4:  # no PIL image holds these
-        return nn.functional.interpolate(pixels[None], framing.size, mode="bilinear")[0]
-    bytes = (255 * pixels).round().byte().permute(1, 2, 0).squeeze(2).numpy()
-    return framing.cut(read_photo(Image.fromarray(bytes)))
 
 # %% ../../../nbs/vision/models/04_backbones.ipynb #427fc33d
 class Stretching(Framing):
@@ -287,7 +286,7 @@ class Backbone(Standardised):
     def features(self, images: Tensor, cached: bool = False) -> Tensor:
         "Of framed `images`, on the CPU. A backbone that has a name can keep them on the disk."
         if cached and self.name:
-            return _through_cache(self, images)
+            return self._through_cache(images)
         weight = next(self.parameters(), torch.empty(0))
         with full_precision(self, weight.device):
             parts = halving(lambda batch: self(batch.to(weight)), images)
@@ -299,22 +298,20 @@ class Backbone(Standardised):
         device = next(self.parameters(), torch.empty(0)).device
         return max(8, batch_rows((3, *(self.framing.size or (224, 224))), batch_numbers(device)))
 
-# %% ../../../nbs/vision/models/04_backbones.ipynb #0b089513
-def _connect(backbone: Backbone) -> closing[sqlite3.Connection]:
-    (folder := cache_folder("features")).mkdir(parents=True, exist_ok=True)
-    store = sqlite3.connect(folder / f"{backbone.fingerprint}.sqlite", timeout=30)
-    store.execute("create table if not exists features (picture text primary key, row blob)")
-    return closing(store)
+    def _connect(self) -> closing[sqlite3.Connection]:
+        (folder := cache_folder("features")).mkdir(parents=True, exist_ok=True)
+        store = sqlite3.connect(folder / f"{self.fingerprint}.sqlite", timeout=30)
+        store.execute("create table if not exists features (picture text primary key, row blob)")
+        return closing(store)
 
-
-def _through_cache(backbone: Backbone, images: Tensor) -> Tensor:
-    keys, rows = [digest(image.numpy(force=True)) for image in images], dict[str, bytes]()
-    with suppress(OSError, sqlite3.Error), _connect(backbone) as store:
-        for key in keys:
-            rows.update(store.execute("select * from features where picture = ?", [key]))
-    if missing := [number for number, key in enumerate(keys) if key not in rows]:
-        found = zip(missing, backbone.features(images[missing]), strict=True)
-        rows |= (new := {keys[number]: row.numpy().tobytes() for number, row in found})
-        with suppress(OSError, sqlite3.Error), _connect(backbone) as store, store:
-            store.executemany("insert or replace into features values (?, ?)", new.items())
-    return torch.tensor(np.stack([np.frombuffer(rows[key], np.float32) for key in keys]))
+    def _through_cache(self, images: Tensor) -> Tensor:
+        keys, rows = [digest(image.numpy(force=True)) for image in images], dict[str, bytes]()
+        with suppress(OSError, sqlite3.Error), self._connect() as store:
+            for key in keys:
+                rows.update(store.execute("select * from features where picture = ?", [key]))
+        if missing := [number for number, key in enumerate(keys) if key not in rows]:
+            found = zip(missing, self.features(images[missing]), strict=True)
+            rows |= (new := {keys[number]: row.numpy().tobytes() for number, row in found})
+            with suppress(OSError, sqlite3.Error), self._connect() as store, store:
+                store.executemany("insert or replace into features values (?, ?)", new.items())
+        return torch.tensor(np.stack([np.frombuffer(rows[key], np.float32) for key in keys]))

@@ -4,11 +4,12 @@
 
 # %% auto #0
 __all__ = ['scores_of', 'batch_norms', 'notice_batch_dependence', 'check_head', 'resized', 'SharedNetwork', 'are_probabilities',
-           'with_heads', 'heads_state', 'load_heads', 'OutputSlice', 'head_table', 'by_head']
+           'with_heads', 'OutputSlice', 'by_head']
 
 # %% ../../../nbs/vision/models/02_heads.ipynb #771fad30
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -114,6 +115,41 @@ class SharedNetwork(nn.Module):
             setattr(last, name, nn.Parameter(resized(old, width, getattr(fresh, name))))
         self.width = last.out_features = width
 
+    @contextmanager
+    def in_training(self) -> Iterator[None]:
+        "A block in train mode, but for its frozen batch norm."
+        frozen = [
+            layer
+            for layer in batch_norms(self)
+            if not layer.training
+            and (self.model.training or {p.requires_grad for p in layer.parameters()} == {False})
+        ]
+        with in_mode(self, training=True):
+            for layer in frozen:
+                layer.eval()
+            yield
+
+    def heads_state(self) -> dict[str, Any]:
+        "The weights, and which outputs belong to which head."
+        layout = {key: getattr(self, key) for key in ("width", "softmax", "columns")}
+        return {**layout, "weights": self.model.state_dict()}
+
+    def load_heads(self, state: dict[str, Any]) -> None:
+        "Put a `heads_state` into a network that has the stored width."
+        self.softmax = state["softmax"]
+        self.columns = [list(columns) for columns in state["columns"]]
+        try:
+            self.model.load_state_dict(state["weights"])
+        except RuntimeError as error:
+            raise InputError(
+                "The stored weights do not fit this model; give the one that was trained."
+            ) from error
+
+    def head_table(self, device: Device) -> Tensor:
+        "Each head's outputs as a row, padded with -1."
+        rows = [torch.tensor(columns, device=device) for columns in self.columns]
+        return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
+
 # %% ../../../nbs/vision/models/02_heads.ipynb #4ce05a7a
 def are_probabilities(outputs: Tensor) -> bool:
     "Whether every row looks like the output of a softmax."
@@ -135,23 +171,6 @@ def with_heads(model: nn.Module, images: Tensor) -> SharedNetwork:
     notice_batch_dependence(model)
     return SharedNetwork(model, outputs.shape[1], are_probabilities(outputs))
 
-# %% ../../../nbs/vision/models/02_heads.ipynb #8efc1d68
-def heads_state(network: SharedNetwork) -> dict[str, Any]:
-    layout = {key: getattr(network, key) for key in ("width", "softmax", "columns")}
-    return {**layout, "weights": network.model.state_dict()}
-
-
-def load_heads(network: SharedNetwork, state: dict[str, Any]) -> None:
-    "Put a `heads_state` into a network that has the stored width."
-    network.softmax = state["softmax"]
-    network.columns = [list(columns) for columns in state["columns"]]
-    try:
-        network.model.load_state_dict(state["weights"])
-    except RuntimeError as error:
-        raise InputError(
-            "The stored weights do not fit this model; give the one that was trained."
-        ) from error
-
 # %% ../../../nbs/vision/models/02_heads.ipynb #59ff41d9
 class OutputSlice(nn.Module):
     "One head of a network that is on `device`."
@@ -168,12 +187,6 @@ class OutputSlice(nn.Module):
         return outputs.index_select(1, self.columns)
 
 # %% ../../../nbs/vision/models/02_heads.ipynb #6863bd48
-def head_table(network: SharedNetwork, device: Device) -> Tensor:
-    "Each head's outputs as a row, padded with -1."
-    rows = [torch.tensor(columns, device=device) for columns in network.columns]
-    return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
-
-
 def by_head(outputs: Tensor, columns: Tensor) -> Tensor:
     "For each row of `outputs`, those that its row of a `head_table` names."
     return outputs.gather(1, columns.clamp_min(0)).masked_fill(columns < 0, -math.inf)

@@ -16,7 +16,7 @@ from torch import Tensor
 from ...core.device import Device, halving
 from ...core.display import progress
 from ...explain.parts import Floats
-from ..models.classifier import ImageClassifier, class_indices
+from ..models.classifier import ImageClassifier
 from ..models.feature_maps import Layer, Look, layers_for, look
 from ..models.grid import enlarged
 from .saliency import Saliency
@@ -42,29 +42,28 @@ class OnePass(ABC):
         labels: Any = None,  # one class, or one an image; by default the predicted ones
     ) -> Saliency:
         "A map of the evidence in each image, as the model saw it."
-        return _explain(self, self.classifier.framed(images), labels)
+        classifier, images = self.classifier, self.classifier.framed(images)
+        count = len(images)
+        wanted = np.array(
+            [-1] * count if labels is None else classifier.class_indices(labels, count)
+        )
+        maps, chosen = np.zeros((count, *images.shape[2:]), np.float32), np.zeros(count, int)
+        sure = np.zeros(count)
 
-# %% ../../../nbs/vision/saliency/04_gradcam.ipynb #1432335e
-def _explain(method: OnePass, images: Tensor, labels: Any) -> Saliency:
-    classifier, count = method.classifier, len(images)
-    wanted = np.array([-1] * count if labels is None else class_indices(classifier, labels, count))
-    maps, chosen = np.zeros((count, *images.shape[2:]), np.float32), np.zeros(count, int)
-    sure = np.zeros(count)
+        def fill(rows: list[int]) -> None:
+            def choose(logits: Floats) -> list[list[int]]:
+                chosen[rows] = logits.argmax(1) if labels is None else wanted[rows]
+                return [[int(column)] for column in chosen[rows]]
 
-    def fill(rows: list[int]) -> None:
-        def choose(logits: Floats) -> list[list[int]]:
-            chosen[rows] = logits.argmax(1) if labels is None else wanted[rows]
-            return [[int(column)] for column in chosen[rows]]
+            seen = look(classifier, self.layers, images[rows], choose)
+            maps[rows] = enlarged(self.grids(seen, images[rows]), images.shape[2:])
+            probabilities: Any = classifier.output_kind.probabilities(seen.logits)
+            sure[rows] = probabilities[range(len(rows)), chosen[rows]]
 
-        seen = look(classifier, method.layers, images[rows], choose)
-        maps[rows] = enlarged(method.grids(seen, images[rows]), images.shape[2:])
-        probabilities: Any = classifier.output_kind.probabilities(seen.logits)
-        sure[rows] = probabilities[range(len(rows)), chosen[rows]]
-
-    step = classifier.box.batch_size
-    for start in progress(range(0, count, step), "Explaining"):
-        halving(fill, list(range(count)[start : start + step]))
-    return Saliency(images.numpy(), maps, np.array(classifier.classes)[chosen], sure)
+        step = classifier.box.batch_size
+        for start in progress(range(0, count, step), "Explaining"):
+            halving(fill, list(range(count)[start : start + step]))
+        return Saliency(images.numpy(), maps, np.array(classifier.classes)[chosen], sure)
 
 # %% ../../../nbs/vision/saliency/04_gradcam.ipynb #cd25bd06
 class GradCAM(OnePass):

@@ -79,7 +79,7 @@ class Saliency:
     maps: NDArray[np.float32]  # N×H×W; positive speaks for the label
     labels: NDArray[Any]  # the class that each map explains
     probabilities: NDArray[np.float64]  # of those labels
-    masks: NDArray[np.float32] | None = None  # N×H×W: the attention gate, if there was one
+    masks: NDArray[np.float32] | None = None  # N×H×W: the attention mask, if there was one
 
     def __len__(self) -> int:
         return len(self.maps)
@@ -117,22 +117,21 @@ class Saliency:
         if np.size(ax) == 1:
             draw_evidence(np.ravel(ax)[0], self.maps[0], self.images[0], scale)
         else:
-            _draw_columns(self, np.reshape(ax, (len(ax), -1)), scale)
+            self._draw_columns(np.reshape(ax, (len(ax), -1)), scale)
         return ax
 
-# %% ../../../nbs/vision/saliency/01_saliency.ipynb #ea684def
-def _draw_columns(saliency: Saliency, axes: Any, scale: float | None) -> None:
-    scale = scale or scale_of(saliency.maps[: axes.shape[1]])
-    for number, column in enumerate(axes.T[: len(saliency)]):
-        image, label = saliency.images[number], for_plot(saliency.labels[number], 20)
-        draw_image(column[0], image)
-        draw_evidence(column[min(1, len(column) - 1)], saliency.maps[number], image, scale)
-        if saliency.masks is not None and len(column) > 2:
-            draw_image(column[2], saliency.masks[number, None])
-        column[0].set_title(f"{label}\n{saliency.probabilities[number]:.0%}", fontsize=9)
-    for first, name in zip(axes[:, 0], saliency.rows, strict=False):
-        first.set_ylabel(name)
-    draw_colour_bar(axes, scale)
+    def _draw_columns(self, axes: Any, scale: float | None) -> None:
+        scale = scale or scale_of(self.maps[: axes.shape[1]])
+        for number, column in enumerate(axes.T[: len(self)]):
+            image, label = self.images[number], for_plot(self.labels[number], 20)
+            draw_image(column[0], image)
+            draw_evidence(column[min(1, len(column) - 1)], self.maps[number], image, scale)
+            if self.masks is not None and len(column) > 2:
+                draw_image(column[2], self.masks[number, None])
+            column[0].set_title(f"{label}\n{self.probabilities[number]:.0%}", fontsize=9)
+        for first, name in zip(axes[:, 0], self.rows, strict=False):
+            first.set_ylabel(name)
+        draw_colour_bar(axes, scale)
 
 # %% ../../../nbs/vision/saliency/01_saliency.ipynb #9d1f1c14
 @runtime_checkable
