@@ -236,7 +236,10 @@ def _is_internal(kind, name):
     "Whether a method only serves a base class that is not public. `Loop` is `LLE` and `ICL`."
     if kind.__name__.endswith("Callback"):  # the Trainer calls its methods
         return True
-    first = _definitions(kind, name)[-1][0]
+    definitions = _definitions(kind, name)
+    if any(one in _public_classes() and ast.get_docstring(node) for one, node in definitions):
+        return False  # a public class describes its own version
+    first = definitions[-1][0]
     promised = any(name in vars(one) for one in _protocols(kind))
     return not (first in _public_classes() or first.__name__ == "Loop" or promised)
 

@@ -106,12 +106,12 @@ def then_and_now(steps: list[Step], examples: bool = True) -> Figure:
     firsts = [own_probe(steps[now["task"]]) for now in tracked]
     scale = scale_of(np.concatenate([probe["maps"] for probe in [*firsts, *tracked]]))
     for row, then, now in zip(axes, firsts, tracked, strict=True):
-        likeness, lost = (
+        correlation, lost = (
             drift(then["maps"], now["maps"])["correlation"],
             then["right"] > now["right"],
         )
         for panels, number in zip(
-            row.reshape(2, width), np.lexsort([likeness, ~lost]), strict=False
+            row.reshape(2, width), np.lexsort([correlation, ~lost]), strict=False
         ):
             image = then["images"][number] if examples else None
             maps = then["maps"][number], now["maps"][number]
@@ -182,6 +182,8 @@ def vision_parts(run: Run, steps: list[Step], examples: bool) -> tuple[list[str]
     now = np.concatenate([probe["maps"] for probe in earlier])
     caption = "Where the evidence on earlier tasks' images has moved since they were learned."
     picture = chart(partial(plot_drift_map, drift_map(then, now)), caption, (3.6, 2.9))
-    likeness, _, count = mean_and_error(drift(then, now)["correlation"])
-    news = f"The maps of {count} earlier images correlate by {likeness:.2f} with their first ones."
+    correlation, _, count = mean_and_error(drift(then, now)["correlation"])
+    news = (
+        f"The maps of {count} earlier images correlate by {correlation:.2f} with their first ones."
+    )
     return fallen + [news] * bool(count), [*sections, Section("Drift map", pictures=[picture])]

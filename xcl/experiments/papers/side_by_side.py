@@ -76,4 +76,4 @@ def side_by_side(learners: Sequence[VCL], steps: Sequence[Callable[[], object]])
         go_on()
     finally:
         for learner in learners:
-            learner.trainer = VCL.fit
+            learner.trainer = VCL._fit

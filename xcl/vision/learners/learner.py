@@ -74,7 +74,7 @@ class BaseLearner(Learner):
 
     defaults: ClassVar[dict[str, Any]] = dict(scenario="task", attention="saliency", saliency=None)
     costly = False  # a pass takes so long that a run without a mask makes as few as it can
-    framing: Framing | None = None  # its own preprocessing; else pictures take the run's shape
+    framing: Framing | None = None
 
     @property
     def class_name(self) -> str:

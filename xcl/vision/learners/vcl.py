@@ -216,7 +216,7 @@ class VCL(GradientLearner):
         self.posterior = Posterior(self.variance, self.device)
         self.coresets: list[dict[str, Any]] = []
         self.seed = 0  # of the copies and of the weight samples; drawn anew for each task
-        self.trainer = VCL.fit  # of a task; seeds that learn side by side share another
+        self.trainer = VCL._fit  # of a task; seeds that learn side by side share another
         self._copies: dict[int, BayesianNet] = {}
 
     def learn(self, images: Tensor, labels: Tensor, head: int, classes: int) -> None:
@@ -265,7 +265,7 @@ class VCL(GradientLearner):
             for coreset in state["coresets"]
         ]
 
-    def fit(
+    def _fit(
         self,
         net: BayesianNet,
         images: Tensor,
@@ -290,7 +290,7 @@ class VCL(GradientLearner):
                 torch.cat([c[k] for c in coresets]).cpu() for k in ("images", "labels")
             )
             net, rows = deepcopy(self.posterior.net(head)).cpu(), torch.arange(len(labels))
-            host.fit(
+            host._fit(
                 net, images, labels, rows, len(rows) * self.coreset_weight, self.coreset_epochs
             )
             return net.to(self.device)

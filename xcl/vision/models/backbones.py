@@ -9,8 +9,8 @@ __all__ = ['Pretrained', 'load_pretrained', 'each_picture', 'Framing', 'compact'
 # %% ../../../nbs/vision/models/04_backbones.ipynb #978eba3c
 import math
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -23,7 +23,7 @@ from PIL import Image, ImageOps
 from torch import Tensor, nn
 
 from ...core.device import halving
-from ...core.downloads import cache_folder
+from ...core.downloads import cache_folder, quietly
 from ...core.errors import InputError, check_count, first_line, notice
 from ...core.tasks import digest
 from ..data.images import MAX_SIDE, as_images, batch_numbers, batch_rows
@@ -41,22 +41,6 @@ def _hub_name(name: str) -> str:
                 return str(config.hf_hub_id)
     return name
 
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    "transformers would draw a bar, and list a classifier's weights that go unused."
-    from transformers import logging
-
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
-
 # %% ../../../nbs/vision/models/04_backbones.ipynb #f39169a3
 def load_pretrained(name: str | PathLike[str], kind: str = "AutoModel") -> tuple[Any, Any]:
     "A model of that `kind` from a name or a folder, and its image processor."
@@ -65,7 +49,7 @@ def load_pretrained(name: str | PathLike[str], kind: str = "AutoModel") -> tuple
     name = _hub_name(str(name))
     safely = {"use_safetensors": True, "trust_remote_code": False, "dtype": torch.float32}
     try:
-        with _quietly():
+        with quietly():
             processor = transformers.AutoImageProcessor.from_pretrained(
                 name, trust_remote_code=False
             )
@@ -267,7 +251,7 @@ class Backbone(Standardised):
 
     def save(self, folder: Path) -> None:
         "Write a backbone that has a name, so that `Backbone(folder)` is the same."
-        with _quietly():
+        with quietly():
             for part in (self.model, self.framing.processor):
                 part.save_pretrained(folder)
 

@@ -18,7 +18,7 @@ from ...core.errors import InputError, check_choice, check_count, notice
 from ...core.tasks import rng_for
 from ...explain.metrics import share_of
 from ...explain.parts import Floats
-from ..models.classifier import ImageClassifier
+from ..models.classifier import ImageClassifier, class_indices
 from ..models.functions import ImageModel, Model, choose, fetched, full_precision
 from .saliency import Saliency
 
@@ -138,7 +138,7 @@ def faithfulness(
     "Each map's 'deletion' and 'insertion', in log-odds."
     classifier = ImageClassifier.wrap(model)
     readings = classifier.read(list(classifier.framed(saliency.images).numpy()))
-    labels = classifier.class_indices(saliency.labels, len(readings))
+    labels = class_indices(classifier, saliency.labels, len(readings))
     if len(saliency.maps) != len(readings):
         raise InputError(f"There are {len(readings)} images but {len(saliency.maps)} maps.")
     ranks = (-classifier.parts.pooled(saliency.maps)).argsort(1, kind="stable").argsort(1)

@@ -16,7 +16,7 @@ from torch import Tensor
 from ...core.device import Device, halving
 from ...core.display import progress
 from ...explain.parts import Floats
-from ..models.classifier import ImageClassifier
+from ..models.classifier import ImageClassifier, class_indices
 from ..models.feature_maps import Layer, Look, layers_for, look
 from ..models.grid import enlarged
 from .saliency import Saliency
@@ -45,7 +45,7 @@ class OnePass(ABC):
         classifier, images = self.classifier, self.classifier.framed(images)
         count = len(images)
         wanted = np.array(
-            [-1] * count if labels is None else classifier.class_indices(labels, count)
+            [-1] * count if labels is None else class_indices(classifier, labels, count)
         )
         maps, chosen = np.zeros((count, *images.shape[2:]), np.float32), np.zeros(count, int)
         sure = np.zeros(count)
