@@ -22,9 +22,9 @@ from ...core.display import progress
 from ...core.errors import InputError, check_count
 from ...core.training import warmup_schedule
 from ...explain.outputs import ONE_CLASS
-from ...vision.icl.features import FeatureLearning, key_of
 from ...vision.icl.icl import ICL
-from ...vision.learners.frozen import ClosedForm, Frozen
+from ...vision.icl.learning import MaskedLearning
+from ...vision.learners.frozen import ClosedForm, Frozen, key_of
 from ...vision.learners.learner import check_number
 from ...vision.models.classifier import ImageClassifier
 
@@ -32,21 +32,21 @@ from ...vision.models.classifier import ImageClassifier
 Example = tuple[Any, int]  # a picture, and its class's position
 
 
-def swap(learning: FeatureLearning, pairs: list[tuple[Example, Example | None]]) -> int:
+def swap(learning: MaskedLearning, pairs: list[tuple[Example, Example | None]]) -> int:
     "In the latest head, put each pair's second in place of its first. Returns how many it held."
     frozen, view, count = learning.learner, learning.view(-1), 0
-    assert isinstance(frozen.learner, ClosedForm)
+    assert isinstance(frozen, Frozen) and isinstance(frozen.learner, ClosedForm)
     leaving, entering = list[Any](), list[Any]()
     for before, after in progress(pairs, "Repairing"):
         image = frozen.backbone.framing([before[0]])
-        if (key := key_of(image[0], view.classes[before[1]])) not in learning.learned:
+        if (key := key_of(image[0], view.classes[before[1]])) not in learning.keys:
             continue
-        learning.learned.remove(key)
+        learning.keys.remove(key)
         leaving.append((frozen.backbone.features(image, cached=True), before[1]))
         count += 1
         if after:
             image = frozen.backbone.framing([after[0]])
-            learning.learned.append(key_of(image[0], view.classes[after[1]]))
+            learning.keys.append(key_of(image[0], view.classes[after[1]]))
             entering.append((frozen.backbone.features(image), after[1]))
     head, columns = frozen.learner.head, frozen.learner.columns[view.head]
     for change, rows in (head.add, entering), (head.remove, leaving):
@@ -119,7 +119,7 @@ class ImageRetraining:
         examples = self._examples(train, *mended)
         if isinstance(model, ImageClassifier):
             finetune(model, list(examples.values()), **options)
-        elif isinstance(model.learning, FeatureLearning) and _in_closed_form(model):
+        elif not model.learning.attention and _in_closed_form(model):
             after = {int(mended.kept[at]): example for at, example in examples.items()}
             before = self._examples(train, train.inputs, train.labels)
             pairs = [(before[row], after.get(row)) for row in mended.changes.row if row in before]
@@ -143,5 +143,5 @@ def _in_closed_form(icl: ICL) -> bool:
 
 def _copy_of(icl: ICL) -> ICL:
     "It shares a frozen backbone, and builds its saliency method anew."
-    shared = [icl.learner.backbone] if isinstance(icl.learner, Frozen) else []
+    shared = [icl.learner.backbone, icl.learner.framing] if isinstance(icl.learner, Frozen) else []
     return deepcopy(icl, {id(part): part for part in shared} | {id(icl.explaining._built): {}})

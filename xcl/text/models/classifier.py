@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from ...core.device import Device
+from ...core.downloads import quietly
 from ...core.errors import InputError, listing, notice
 from ...core.estimators import is_estimator
 from ...core.seals import check_seal, reporting_damage
@@ -36,7 +37,6 @@ from xcl.text.models.pretrained import (
     is_stock,
     load_pretrained,
     name_outputs,
-    quietly,
     save_pretrained,
     save_tokenizer,
 )

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from ...change.answers import Answers
 from ...change.judge import judge
-from ...change.matching import labels_from
-from ...change.predictions import logged
+from ...change.names import indicators
+from ...change.predictions import Predictions
 from ...change.thresholds import Thresholds
 from ...core.errors import listing
 from ...core.scores import Score
@@ -35,8 +35,15 @@ from ..saliency.drift import drift
 # %% ../../../nbs/vision/icl/07_evaluating.ipynb #ef392472
 def falls_in_words(labels: list[Any], before: list[Any], after: list[Any]) -> str:
     "The audit's sentence on the class that fell most, and the names of the others; or nothing."
-    old, new = (logged(answers, "answers") for answers in (before, after))
-    found = judge(Answers(old, new, None, labels_from(labels), trusted=True), Thresholds()).found
+    place = {name: at for at, name in enumerate(dict.fromkeys([*labels, *before, *after]))}
+
+    def predictions(names: list[Any]) -> Predictions:
+        columns, shape = [place[name] for name in names], (len(names), len(place))
+        says = indicators(range(len(names)), columns, shape)
+        return Predictions(list(place), says, np.ones(len(names), bool))
+
+    truth, old, new = map(predictions, (labels, before, after))
+    found = judge(Answers(old, new, None, truth, trusted=True), Thresholds()).found
     if not (falls := [one for one in found if one.kind == "class" and one.metric == "recall"]):
         return ""
     others = listing((one.subject for one in falls[1:]), 5)
