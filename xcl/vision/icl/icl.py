@@ -118,8 +118,8 @@ class ICL(Loop):
         if self.learning.attention and self.learning.sparing:
             raise InputError("This run keeps features, which no mask can change; start a new one.")
         super().learn(self._prepared(task))
-        gated = self.learning.attention and self.settings.masking == "gate"
-        if gated and self.learning.catalogue.scenario != "task" and len(self.steps) == 2:
+        hard = self.learning.attention and self.settings.masking == "gate"
+        if hard and self.learning.catalogue.scenario != "task" and len(self.steps) == 2:
             notice("With no task given, masking='gate' can halve accuracy; try masking='residual'.")
         return self
 
