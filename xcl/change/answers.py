@@ -279,7 +279,9 @@ def _is_multi_label(old: Predictions, new: Predictions, labels: Predictions | No
         )
     if old.multi_label or new.multi_label:
         if labels and (labels.says.sum(1) <= 1).all() and (old.says.sum(1) > 1).all():
-            raise InputError("Each input has one label but several answers; give each one's first.")
+            raise InputError(
+                "Each input has one label but several answers; give the first of each."
+            )
         return True
     if labels and labels.multi_label and (labels.says.sum(1) != labels.answered).any():
         raise InputError("The models choose one class, so give one label an input, not lists.")

@@ -66,7 +66,9 @@ def aliased(old: Predictions, new: Predictions, labels: Predictions | None, alia
         return old, new, None
     merged = _respelt(renamed(labels, for_labels(aliases)), spellings)
     if len(merged.classes) < 2 <= len(set(map(key_of, labels.classes))):
-        raise InputError("The aliases leave the labels one class, so every answer would be right.")
+        raise InputError(
+            "The aliases leave the labels only one class, so every answer would be right."
+        )
     return old, new, merged
 
 
