@@ -164,6 +164,8 @@ def predictions_of(
         raise InputError("A model needs inputs to answer; only two logs can do without them.")
     model = opened(version, device, inputs)
     if not are_pictures(inputs):
+        if hasattr(model, "_check_readable"):
+            model._check_readable(inputs)
         return asked(model, inputs, rule, multi_label)
     from xcl.change.causes.pictures import asked_by_task
 

@@ -4,11 +4,13 @@
 
 # %% auto #0
 __all__ = ['Device', 'S', 'T', 'pick_device', 'send', 'device_for_doubles', 'no_tf32', 'seeded', 'lock_for', 'layers_of',
-           'in_mode', 'out_of_memory', 'halving']
+           'in_mode', 'out_of_memory', 'halving', 'WeightSamples', 'device_of', 'Mirror']
 
 # %% ../../nbs/core/13_device.ipynb #cd972236
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from copy import deepcopy
+from itertools import chain
 from threading import RLock
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -150,3 +152,45 @@ def halving(work: Callable[[S], T], batch: S) -> list[T]:
         )
     half = len(batch) // 2
     return halving(work, batch[:half]) + halving(work, batch[half:])
+
+# %% ../../nbs/core/13_device.ipynb #1fa5ff07
+class WeightSamples:
+    "Views into a model's weights, made again only when those move in memory."
+
+    def __init__(self) -> None:
+        self.places: list[int] = []
+
+    def __reduce__(self) -> Any:
+        return WeightSamples, ()  # a pickled view would hold its whole weight once more
+
+    def of(self, model: nn.Module) -> Any:
+        weights = (w for layer in layers_of(model) for w in layer._parameters.values())
+        if (places := [w.data_ptr() for w in weights if w is not None]) != self.places:
+            flat = [w.detach().reshape(-1) for w in model.parameters() if not w.is_meta]
+            self.views, self.places = [w[:: len(w) // 4 + 1] for w in flat], places
+        views = [view.to(self.views[0].device) for view in self.views]  # a device_map has several
+        return torch.cat(views or [torch.zeros(0)]).float().cpu().numpy()
+
+# %% ../../nbs/core/13_device.ipynb #50eff4c2
+def device_of(model: nn.Module) -> torch.device | None:
+    "Where its first weight is; None if it has none in memory."
+    tensors = chain(model.parameters(), model.buffers())
+    return next((tensor.device for tensor in tensors if not tensor.is_meta), None)
+
+
+class Mirror:
+    "Call it for `source` on `device`: `source` itself if it is there, or else a copy."
+
+    def __init__(self, source: nn.Module, device: torch.device) -> None:
+        self.source, self.device, self.samples = source, device, WeightSamples()
+        self.copied: tuple[str, nn.Module] | None = None
+
+    def __call__(self) -> Any:
+        if device_of(self.source) in (None, self.device):
+            return self.source
+        with lock_for(self.source), torch.inference_mode(False):
+            buffers = [one.flatten()[:4].tolist() for one in self.source.buffers()]
+            state = digest(self.samples.of(self.source), buffers)
+            if not self.copied or self.copied[0] != state:
+                self.copied = state, deepcopy(self.source).to(self.device)
+            return self.copied[1]

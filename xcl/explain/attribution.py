@@ -162,6 +162,7 @@ class Scorer(ABC):
         "Explain one input or many, for the predicted class or for `label` (one, or one each)."
         box, done = self.classifier, []
         batch, output = box.parts.check(inputs), box.output_kind
+        box._check_readable(batch)
         wanted = iter(_wanted(box, label, len(batch)))
         if refusal := next(filter(None, (too_large(box, one) for one in batch)), None):
             raise InputError(refusal)

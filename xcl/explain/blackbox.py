@@ -116,6 +116,10 @@ class BlackBox(ABC):
             )
         return index
 
+    def _check_readable(self, inputs: list[Any], to_learn: bool = False) -> None:
+        "Refuse inputs of which the model would see nothing."
+        return None
+
     def fingerprint(self) -> str:
         "Changes when the weights do. Empty if they cannot be seen."
         return ""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..core.tasks import rng_for
+from ..core.tasks import digest, rng_for
 from .attribution import Attribution
 from .blackbox import BlackBox, Gradient
 from .outputs import ONE_CLASS, ONE_NUMBER, Output, gradients
@@ -68,6 +68,9 @@ class Adder(BlackBox):
         self.calls += len(inputs)
         sums = [[0.0, sum(self.weights.get(item, 0) for item in basket)] for basket in inputs]
         return np.array(sums).reshape(-1, 2)[:, -len(self.classes) :]
+
+    def fingerprint(self) -> str:
+        return digest(self.weights)
 
     def read_states(self, inputs: list[Basket], /) -> list[Reading]:
         readings = self.read(inputs)

@@ -17,7 +17,7 @@ import pandas as pd
 import torch
 
 from ...core.device import Device, halving, pick_device, seeded
-from ...core.errors import InputError, check_count, notice
+from ...core.errors import InputError, check_count
 from ...core.scores import Score, score_table
 from ...core.tasks import digest, rng_for
 from ..attribution import Scorer, check_sizes, fitting
@@ -70,6 +70,7 @@ class Student(Scorer):
         self.settings, self.teacher, self.seed = self.settings_type.of(settings), teacher, seed
         self.device = self.classifier.device if device is None else pick_device(device)
         self.encoder: Any = None
+        self._turn = 0
         self.load_state_dict({"learned_from": "", "held_out": [], "rounds": 0})
         self.make_teacher()  # so that a wrong choice fails now
 
@@ -98,6 +99,7 @@ class Student(Scorer):
     ) -> list[Lesson]:
         "One round of teaching. Returns the lessons of `train`."
         lessons: list[Lesson] = []
+        self.classifier._check_readable(train)
         train, validation, held_out = (
             fitting(self.classifier, inputs) for inputs in (train, validation, held_out)
         )
@@ -105,6 +107,7 @@ class Student(Scorer):
             with seeded(self.seed, "student", self.rounds), self.classifier.keeping_answers():
                 self.network, lessons = self._teach(train, validation, replayed)
         self.direct, self.learned_from = direct, self.classifier.fingerprint()
+        self._spot_checks: list[Any] = self._new_spot_checks(train[:4])
         self.held_out, self.rounds, self.taught = held_out[:50], self.rounds + 1, len(lessons)
         vars(self).pop("quality", None)
         return lessons
@@ -161,15 +164,33 @@ class Student(Scorer):
         return score_table([scores], self.seed).drop(columns=["seed", "step", "task"])
 
     def check_taught(self) -> None:
-        "Refuse a student that cannot explain, and warn of one that is out of date."
+        "Refuse a student that cannot explain, or whose black box has changed."
         if self.direct:
             return
         if self.network is None:
             raise InputError("The student has not been taught yet; call fit, learn or observe.")
         if len(self.network.classes) != len(self.classifier.classes):
             raise InputError("The black box has gained classes since; teach the student again.")
-        if self.learned_from != self.classifier.fingerprint():
-            notice("The black box has changed since the student learned from it; teach it again.")
+        if self.learned_from != self.classifier.fingerprint() or not self._answers_as_it_did():
+            raise InputError(
+                "The black box has changed since the student learned from it; "
+                "call fit, learn or observe again."
+            )
+
+    def _answers_as_it_did(self) -> bool:
+        if not self._spot_checks:
+            return True
+        self._turn += 1
+        input, logits, noise = self._spot_checks[self._turn % len(self._spot_checks)]
+        return bool(np.allclose(self.classifier.logits([input])[0], logits, 0.01, 0.05 + 4 * noise))
+
+    def _new_spot_checks(self, inputs: list[Any]) -> list[Any]:
+        "Where the weights cannot be seen, a few answers stand for them. A service's may vary."
+        if self.direct or self.learned_from:
+            return []
+        first, second = self.classifier.logits(inputs), self.classifier.logits(inputs)
+        noise = float(np.abs(first - second).max())
+        return [[input, row, noise] for input, row in zip(inputs, first, strict=True)]
 
     def make_teacher(self) -> Teacher:
         "The teacher, for the black box as it is now."
@@ -185,6 +206,7 @@ class Student(Scorer):
         "All that teaching changes."
         plain = "learned_from", "held_out", "rounds", "direct", "taught"
         state = {key: getattr(self, key) for key in plain}
+        state["spot_checks"] = self._spot_checks
         if network := self.network:
             state["network"] = [network.size, network.classes, network.state_dict()]
         return state
@@ -193,7 +215,7 @@ class Student(Scorer):
         "Put that back."
         self.learned_from, self.held_out = state["learned_from"], state["held_out"]
         self.rounds, self.direct, self.network = state["rounds"], state.get("direct", False), None
-        self.taught = state.get("taught", 0)
+        self.taught, self._spot_checks = state.get("taught", 0), state.get("spot_checks", [])
         if "network" in state:
             size, classes, weights = state["network"]
             with seeded(self.seed):  # leaves the caller's random state alone
@@ -256,9 +278,9 @@ def predict_scores(
 # %% ../../../nbs/explain/student/01_student.ipynb #f004c310
 def check_enough(inputs: list[Any], labels: list[Any] | None = None, noun: str = "text") -> None:
     "Refuse inputs and labels that a student could not learn from."
-    if (count := len(set(map(digest, inputs)))) < 3:
+    if (distinct := len(set(map(digest, inputs)))) < 3:
         raise InputError(
-            f"A student needs 3 or more different {noun}s (better, hundreds), not {count}."
+            f"A student needs 3 or more different {noun}s (better, hundreds), not {distinct}."
         )
     if labels is not None and len(labels) != len(inputs):
         raise InputError(f"There are {len(inputs)} {noun}s but {len(labels)} labels.")

@@ -11,12 +11,14 @@ from itertools import pairwise
 from typing import Any
 
 import regex
+from icu4py.breakers import WordBreaker
 
 from ...core.errors import InputError
 from ...core.tasks import Pair
 
 # %% ../../../nbs/text/data/03_words.ipynb #15ceb7cc
-_LETTER = r"[[\p{L}\p{N}_]--[\p{Han}\p{Hiragana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]"
+_SOUNDS = r"\p{Hiragana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"  # written with no spaces
+_LETTER = rf"[[\p{{L}}\p{{N}}_]--[\p{{Han}}{_SOUNDS}]]"
 _RUN = rf"(?:(?={_LETTER})\X)++"  # \X takes a letter together with its accents and vowel signs
 _JOINT = r"(?<=\p{L})['’](?=\p{L})|(?<=\d)[.,](?=\d)"
 _WORD = regex.compile(rf"{_RUN}(?:(?:{_JOINT}){_RUN})*|(?=\S)\X", regex.V1)
@@ -25,14 +27,29 @@ _STARTS_WITH_LETTER = regex.compile(_LETTER, regex.V1).match
 Span = tuple[int, int]
 
 
-def word_spans(text: str) -> list[Span]:
+_UNSPACED = regex.compile(rf"(?:(?=[\p{{Han}}{_SOUNDS}])\X)+")
+_HAS_SOUNDS = regex.compile(f"[{_SOUNDS}]").search
+
+
+def word_spans(text: str, dictionary: bool = True) -> list[Span]:
     "Where each word of `text` starts and ends."
-    return [found.span() for found in _WORD.finditer(text)]
+    spans = [found.span() for found in _WORD.finditer(text)]
+    if not (dictionary and _HAS_SOUNDS(text)):
+        return spans
+    inside: set[int] = set()  # the places at which a word goes on
+    for run in _UNSPACED.finditer(text):
+        for start, end in WordBreaker(run[0], "und").segments():
+            if _HAS_SOUNDS(run[0][start:end]):
+                inside.update(range(run.start() + start + 1, run.start() + end))
+    starts = [start for start, _ in spans if start not in inside]
+    return list(zip(starts, [end for _, end in spans if end not in inside], strict=True))
 
 
 def split_words(text: str) -> list[str]:
     "The words of `text`."
-    return list(_WORD.findall(text))
+    if not _HAS_SOUNDS(text):
+        return list(_WORD.findall(text))
+    return [text[start:end] for start, end in word_spans(text)]
 
 # %% ../../../nbs/text/data/03_words.ipynb #35788a3c
 def remove_words(

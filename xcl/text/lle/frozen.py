@@ -24,6 +24,7 @@ from .settings import LLESettings
 from .teaching import Teaching
 from ..models.classifier import Classifier, open_saved
 from ..models.frozen import FrozenClassifier, mean_by_owner
+from ..models.sentence_encoders import is_sentence_encoder
 
 # %% ../../../nbs/text/lle/08_frozen.ipynb #dcc4d4bc
 class FrozenLearning(TextLearning):
@@ -37,7 +38,10 @@ class FrozenLearning(TextLearning):
 
     @staticmethod
     def _open(given: Any, settings: LLESettings, seed: int, device: Device) -> Any:
-        box = open_saved(given, device) if isinstance(given, str | Path) else Classifier.wrap(given)
+        if isinstance(given, str | Path):
+            box = open_saved(given, device)
+        else:
+            box = None if is_sentence_encoder(given) else Classifier.wrap(given)
         if box is None:
             box = FrozenClassifier(given, device=device, seed=seed)
         elif isinstance(box, Classifier):

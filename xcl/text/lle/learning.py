@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
 from ...change.causes.causes import spread
@@ -29,12 +30,15 @@ from ...explain.parts import Floats
 from ...learn.loop import Stage
 from ...learn.memory import Memory
 from ..data.phrases import Phrases
+from ..data.words import as_texts
+from ..explainers.student import as_cut
 from .codebook import Codebook
 from .settings import PAIR_MODEL, LLESettings
 from ..models.adapters import head_layers
-from ..models.classifier import Classifier, open_saved
+from ..models.classifier import Classifier, open_saved, unnamed
 from ..models.finetune import epochs_for, finetune, start_at_base_rates
 from ..models.new_classes import log_counts, mixed_rows, prepare_head
+from ..models.sentence_encoders import is_sentence_encoder, saved_encoder
 from ..models.token_model import TokenModel
 from ..models.windows import Window
 
@@ -74,6 +78,7 @@ class TextLearning(Stage):
         self._own_the_model()
         self.check(task, step)
         box = self.classifier
+        box._check_readable(as_texts(task.train.inputs), to_learn=True)
         self._read_long_texts(task)
         self.known = len(box.classes) if getattr(box, "trained", True) else 0
         self.ignored = sorted({*self.ignored, *self.to_ignore})
@@ -93,7 +98,7 @@ class TextLearning(Stage):
         classifier: Any,  # the new black box
     ) -> None:
         "Take a version that was trained elsewhere."
-        self.classifier, self.borrowed = classifier, True
+        self.classifier, self.borrowed = as_cut(classifier, self.settings), True
         self.by_class = False
 
     def check(
@@ -116,7 +121,7 @@ class TextLearning(Stage):
             box.model.config.problem_type = (
                 "multi_label_classification" if task.train.multi_label else None
             )
-        box.name_classes(task.classes)
+        box.name_classes(_as_predicted(box, task))
         box.add_classes([task.classes[label] for label in present(task)])
         if task.train.multi_label:
             rates = dict(
@@ -167,6 +172,9 @@ class TextLearning(Stage):
         "The black box's logits for test texts, which every later step asks for again."
         return np.asarray(self.classifier.logits(texts))
 
+    def adopt(self, settings: Any) -> None:
+        self.settings, self.classifier = settings, as_cut(self.classifier, settings)
+
     def describe(self) -> dict[str, Any]:
         own = type(self).__module__.startswith("xcl.")
         return {"model": self.model_name} | ({} if own else {"own_learner": type(self).__name__})
@@ -206,6 +214,9 @@ class TextLearning(Stage):
     @staticmethod
     def _open(given: Any, settings: LLESettings, seed: int, device: Device) -> Any:
         "The black box to start from. A name or a folder gets a new head if it has none."
+        if is_sentence_encoder(given):
+            with saved_encoder(given) as folder:
+                return TextLearning._open(folder, settings, seed, device)
         if not isinstance(given, str | Path):
             box = Classifier.wrap(given, device)
         elif not (box := open_saved(given, device)):
@@ -304,6 +315,22 @@ def check_can_learn(box: Any, task: Task) -> None:
             f"This is a multi-label model, but task {task.name!r} has one class a text; "
             "load it with multi_label=True (--multi-label)."
         )
+
+
+def _as_predicted(box: Classifier, task: Task) -> list[Any]:
+    "The task's classes, in the order of the outputs that clearly predict them; else as they are."
+    names, rows = list(task.classes), task.train.sample(200, rng_for("outputs"))
+    if (
+        not (box.trained and unnamed(box.classes))
+        or rows.multi_label
+        or len(names) != len(box.classes)
+    ):
+        return names
+    counts = np.zeros((len(names), len(names)))
+    np.add.at(counts, (box.logits(rows.inputs).argmax(1), rows.labels), 1)
+    outputs, labels = linear_sum_assignment(counts, maximize=True)
+    clear = counts[outputs, labels].sum() - counts.trace() > 3 * len(rows) ** 0.5
+    return [names[label] for label in labels] if clear else names
 
 
 def has_own_classes(new: Split, known: int, settings: Any) -> bool:

@@ -19,11 +19,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...core.device import Device, halving, in_mode, no_tf32, seeded, send
+from ...core.device import Device, halving, in_mode, no_tf32, pick_device, seeded, send
 from ...core.display import progress
 from ...core.errors import InputError, listing
 from ...core.storage import load_tree, save_tree
-from ...core.tasks import digest
+from ...core.tasks import Pair, digest
 from ...explain.blackbox import with_classes
 from ...explain.parts import Masks, chunks
 from ...learn.closed_form import ABSENT, ClosedFormHead
@@ -41,6 +41,12 @@ from xcl.text.models.pretrained import (
     loading,
     save_pretrained,
 )
+from xcl.text.models.sentence_encoders import (
+    Pooling,
+    is_sentence_encoder,
+    read_pooling,
+    saved_encoder,
+)
 from .token_model import TokenModel
 from .windows import Window
 
@@ -52,7 +58,7 @@ class FrozenClassifier(TokenModel):
 
     def __init__(
         self,
-        encoder: Any = SMALL_ENCODER,  # a name or a folder; or a model, with its `tokenizer`
+        encoder: Any = SMALL_ENCODER,  # a name, a folder, a `SentenceTransformer`, or a model
         tokenizer: Any = None,  # only with an encoder that is given as an object
         max_length: int | None = None,  # tokens read at once; the model's window by default
         batch_size: int = 256,  # the most texts in one call; halved if memory runs out
@@ -60,8 +66,9 @@ class FrozenClassifier(TokenModel):
         long: str = "truncate",  # or "windows": a longer text is a row for each of its windows
         **head: Any,  # settings of `ClosedFormHead`
     ) -> None:
-        super().__init__(*_bare_encoder(encoder, tokenizer), batch_size, device)
-        self._set_window(max_length, long)
+        model, tokenizer, self.pooling, window = _bare_encoder(encoder, tokenizer, device)
+        super().__init__(model, tokenizer, batch_size, device)
+        self._set_window(window if max_length is None else max_length, long)
         self.head, self.classes = ClosedFormHead(**head), []
         self._recorded: dict[Any, Tensor] | None = None
         self._learned = Counter[int]()  # a hash of each row, since sums cannot tell what they hold
@@ -73,6 +80,7 @@ class FrozenClassifier(TokenModel):
     ) -> Self:
         "Learn these rows. A label is a class's name, old or new."
         texts, names = _rows(texts, labels)
+        self._check_readable(texts, to_learn=True)
         features, owners = self._of_windows(texts)
         self.add_classes(list(dict.fromkeys(names)))
         self.head.add(features, [self.index_of(names[owner]) for owner in owners])
@@ -118,10 +126,8 @@ class FrozenClassifier(TokenModel):
     @torch.no_grad()
     def _of_windows(self, texts: list[Any]) -> tuple[Tensor, list[int]]:
         "Each window's features, and the position of its text."
-        found, owners = (
-            [torch.zeros(0, self.model.config.get_text_config().hidden_size)],
-            list[int](),
-        )
+        width = self.model.config.get_text_config().hidden_size
+        found, owners = [self.pooling(torch.zeros(0, 1, width), torch.zeros(0, 1))], list[int]()
         with in_mode(self.model, training=False), no_tf32():
             for chunk in progress(list(chunks(texts, length=self.parts.length)), "Encoding"):
                 batches, start = list(self.batches(self.windows(chunk))), len(set(owners))
@@ -142,19 +148,21 @@ class FrozenClassifier(TokenModel):
         return functional.pad(logits, (0, len(self.classes) - logits.shape[1]), value=ABSENT)
 
     def run_batch(self, batch: list[Window], states: bool) -> tuple[Tensor, Any]:
-        features, layers = self._mean_states(batch, states)
+        features, layers = self._features_and_states(batch, states)
         if self._recorded is not None:
             keys = (tuple(window.ids) for window in batch)
             self._recorded.update(zip(keys, features.half().cpu(), strict=True))
         return self.logits_of(features), layers
 
     def outputs(self, batch: list[Window]) -> Tensor:
-        return self._mean_states(batch)[0]
+        return self._features_and_states(batch)[0]
 
     def run_gated(self, batch: list[Window], log_gates: Tensor, steady: bool) -> Tensor:
         with gated(self.model, log_gates, steady):
             tokens = self.forward(batch).last_hidden_state
-        return self.logits_of(_mean(tokens, batch, log_gates.exp()))  # a shut word leaves the mean
+        return self.logits_of(
+            self._pooled(tokens, batch, log_gates.exp())
+        )  # a shut word leaves the mean
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -186,12 +194,14 @@ class FrozenClassifier(TokenModel):
             "head": self.head.state_dict(),
             "rows": rows,
             **self._window(),
+            "pooling": vars(self.pooling),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.classes = list(state["classes"])
         self._set_window(state.get("max_length", self.max_length), state.get("long", self.long))
         self.head.load_state_dict(state["head"])
+        self.pooling = Pooling(**state.get("pooling", {}))
         self._learned = Counter(state["rows"].tolist() if "rows" in state else ())
 
     def save(
@@ -217,7 +227,7 @@ class FrozenClassifier(TokenModel):
             model, tokenizer, missing = load_weights(folder, **how)
         check_whole(folder, model, all("pooler" in key for key in missing))
         options = json.loads((folder / "xcl.json").read_text(encoding="utf-8"))["options"]
-        classifier = cls(model, tokenizer, **options, device=device)
+        classifier = cls(model.to(pick_device(device)), tokenizer, **options)
         classifier.load_state_dict(load_tree(Path(folder, "head")))
         return classifier
 
@@ -228,12 +238,31 @@ class FrozenClassifier(TokenModel):
         other.load_state_dict(self.state_dict())
         return other
 
+    def _pooled(self, tokens: Tensor, batch: list[Window], gates: Tensor | float = 1.0) -> Tensor:
+        lengths = send(torch.tensor([len(window.ids) for window in batch]), tokens.device)[:, None]
+        real = torch.arange(tokens.shape[1], device=tokens.device) < lengths
+        return self.pooling(tokens, gates * real)
+
+    def _tokenize(self, texts: dict[int, Any], literal: bool) -> list[Window]:
+        if not (prompt := self.pooling.prompt):
+            return super()._tokenize(texts, literal)
+        prompted = {
+            at: Pair(prompt + text.first, text.second) if isinstance(text, Pair) else prompt + text
+            for at, text in texts.items()
+        }
+        windows = super()._tokenize(prompted, literal)
+        for window in windows:  # the prompt's tokens belong to no word
+            window.offsets = [
+                (max(a - len(prompt), 0), max(b - len(prompt), 0)) for a, b in window.offsets
+            ]
+        return windows
+
     def __repr__(self) -> str:
         return f"FrozenClassifier({type(self.model).__name__}, classes: {listing(self.classes)})"
 
-    def _mean_states(self, batch: list[Window], states: bool = False) -> tuple[Tensor, Any]:
+    def _features_and_states(self, batch: list[Window], states: bool = False) -> tuple[Tensor, Any]:
         output = self.forward(batch, output_hidden_states=states)
-        return _mean(output.last_hidden_state, batch), output.get("hidden_states")
+        return self._pooled(output.last_hidden_state, batch), output.get("hidden_states")
 
 # %% ../../../nbs/text/models/10_frozen.ipynb #2d505019
 def mean_by_owner(rows: Tensor, owners: list[int]) -> Tensor:
@@ -241,12 +270,6 @@ def mean_by_owner(rows: Tensor, owners: list[int]) -> Tensor:
     index = torch.tensor(owners, dtype=torch.long)
     sums = rows.new_zeros(len(set(owners)), rows.shape[1]).index_add(0, index, rows)
     return sums / index.bincount()[:, None]
-
-
-def _mean(tokens: Tensor, batch: list[Window], gates: Tensor | float = 1.0) -> Tensor:
-    lengths = send(torch.tensor([len(window.ids) for window in batch]), tokens.device)[:, None]
-    weights = gates * (torch.arange(tokens.shape[1], device=tokens.device) < lengths)
-    return (tokens.float() * weights[:, :, None]).sum(1) / weights.sum(1, keepdim=True)
 
 # %% ../../../nbs/text/models/10_frozen.ipynb #14562e0d
 def _hashes(texts: list[Any], names: list[Any]) -> list[int]:
@@ -265,14 +288,23 @@ def _rows(texts: Iterable[Text], labels: Iterable[Any]) -> tuple[list[Any], list
     return checked, names
 
 
-def _bare_encoder(encoder: Any, tokenizer: Any) -> tuple[Any, Any]:
-    if isinstance(encoder, str | Path):
+def _bare_encoder(
+    encoder: Any, tokenizer: Any, device: Device
+) -> tuple[Any, Any, Pooling, int | None]:
+    if is_sentence_encoder(encoder):
+        with saved_encoder(encoder) as folder:
+            return _bare_encoder(folder, None, device or encoder.device)
+    pooling, window = Pooling(), None
+    if isinstance(name := encoder, str | Path):
         with seeded("encoder"):  # for the head that is made, and dropped
             encoder, tokenizer, _ = load_pretrained(encoder)
         encoder = encoder.merge_and_unload() if lora_notes(encoder) else encoder
+        encoder.to(pick_device(device))
+        with loading(name):
+            pooling, window = read_pooling(name, tokenizer)
     if tokenizer is None or not hasattr(encoder, "base_model"):
         raise InputError("Give an encoder's name or folder, or a Hugging Face model and tokenizer.")
     if encoder.config.is_encoder_decoder or lora_notes(encoder):
         raise InputError("A frozen encoder must be a plain one: no decoder, and adapters merged.")
     check_tokenizer(tokenizer)
-    return encoder.base_model, tokenizer
+    return encoder.base_model, tokenizer, pooling, window

@@ -17,6 +17,7 @@ import torch
 from numpy.typing import ArrayLike
 from scipy.special import logit
 
+from ...change.models import check_order
 from ...change.predictions import are_labels, logged
 from ...core.device import Device, pick_device
 from ...core.errors import InputError, check_choice, check_count, listing, notice
@@ -49,7 +50,10 @@ class FunctionClassifier(TextModel):
         self.classes = as_classes(classes, self.output_kind)
         self.batch_size, self.mask_token, self.device = batch_size, mask_token, pick_device(device)
         self.estimator = owner if is_estimator(owner := getattr(predict, "__self__", 0)) else None
-        self._paid = PaidAnswers()
+        check_order(self.classes, predict)
+        self._paid, self._log_scores = PaidAnswers(), None
+        if self.estimator is not None and predict.__name__ == "predict_proba" and not multi_label:
+            self._log_scores = scoring_of(self.estimator).log_scores
 
     @property
     def output_kind(self) -> Output:
@@ -65,17 +69,19 @@ class FunctionClassifier(TextModel):
         return len(self.parts.cut(text))
 
     def keeping_answers(self) -> AbstractContextManager[Any]:
-        return self._paid.kept() if self.estimator is None else nullcontext()
+        return self._paid.kept(self._answers_to) if self.estimator is None else nullcontext()
 
     def is_cheap(self, inputs: list[Any], /) -> bool:
         # Only an estimator is tried: any other function may be paid for by the call.
         return self.estimator is not None and _words_a_second(self, inputs[:100]) > CHEAP
 
     def _batch(self, texts: list[Any]) -> Floats:
-        known = self._paid.answer(
-            texts, lambda new: self._as_logits(self._as_table(self._ask(new), new))
-        )
-        return _finite(known, texts)
+        return _finite(self._paid.answer(texts, self._answers_to), texts)
+
+    def _answers_to(self, texts: list[Any]) -> Floats:
+        if self._log_scores:
+            return self._as_table(self._log_scores(texts), texts)
+        return self._as_logits(self._as_table(self._ask(texts), texts))
 
     def logits_of(
         self,
@@ -123,7 +129,7 @@ class FunctionClassifier(TextModel):
                 "The function's rows are not probabilities that sum to 1; "
                 "pass output='logits' if they are logits, or multi_label=True if each stands alone."
             )
-        return np.asarray(np.log(values.clip(1e-12)))
+        return np.asarray(np.log(np.where(values <= 0, 1e-12, values)))
 
 # %% ../../../nbs/text/models/03_functions.ipynb #a64fe1fd
 def _finite(values: Floats, texts: list[Any]) -> Floats:
@@ -169,15 +175,16 @@ class PaidAnswers:
 
     def __init__(self) -> None:
         self.known: dict[str, Floats] = {}
+        self.first_texts: list[Any] = []
         self.blocks = 0  # that are open
 
     @contextmanager
-    def kept(self) -> Iterator[None]:
+    def kept(self, ask: Callable[[list[Any]], Floats]) -> Iterator[None]:
         if self.known and not self.blocks:
-            notice(
-                f"{len(self.known):,} answers from the try that failed are used again; "
-                "if the model has changed since, call from_function anew."
-            )
+            again = [text for text in self.first_texts if digest(text) in self.known]
+            then = [self.known[digest(text)] for text in again]
+            if not (again and np.allclose(ask(again), then, atol=0.01)):
+                self.known = {}
         self.blocks += 1
         try:
             yield
@@ -192,15 +199,16 @@ class PaidAnswers:
         known, keys = self.known, list(map(digest, texts))
         new = {key: text for key, text in zip(keys, texts, strict=True) if key not in known}
         rows = dict(zip(new, np.array(ask(list(new.values()))), strict=True)) if new else {}
+        self.first_texts = (self.first_texts * bool(known) + list(new.values()))[:8]
         known |= {key: row for key, row in rows.items() if np.isfinite(row).all()}
         return np.array([rows[key] if key in rows else known[key] for key in keys])
 
 # %% ../../../nbs/text/models/03_functions.ipynb #72ce6f22
 def from_estimator(estimator: Any, device: Device = None) -> FunctionClassifier:
     "A fitted scikit-learn estimator on texts, as a black box."
-    predict, classes, output, multi_label = scoring_of(estimator)
+    predict, classes, output, multi_label, _, log_scores = scoring_of(estimator)
     box = FunctionClassifier(predict, classes, output, 4096, device=device, multi_label=multi_label)
-    box.estimator = estimator
+    box.estimator, box._log_scores = estimator, log_scores
     return box
 
 # %% ../../../nbs/text/models/03_functions.ipynb #421b407d

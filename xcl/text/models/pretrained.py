@@ -138,20 +138,30 @@ def save_tokenizer(tokenizer: Any, folder: Path) -> None:
         raise OSError(f"{folder} could not be written: {first_line(error)}") from error
 
 
-def is_stock(model: Any) -> bool:
-    "Whether `transformers` can rebuild the model's class from its config."
-    return type(model).__module__.startswith("transformers.models.")
+def is_stock(model: Any, adapted: bool = False) -> bool:
+    "Whether `transformers` can rebuild the model from its folder, with no code from elsewhere."
+    quantized = getattr(model.config, "quantization_config", None)
+    plain = not quantized or (_is_bitsandbytes(quantized) and not adapted)
+    return plain and type(model).__module__.startswith("transformers.models.")
+
+
+def _is_bitsandbytes(config: Any) -> bool:
+    "Other ways to quantize may fetch kernels from the hub."
+    settings = config if isinstance(config, dict) else vars(config)
+    return bool(settings.get("quant_method") == "bitsandbytes")
 
 # %% ../../../nbs/text/models/05_pretrained.ipynb #88c9e713
-_POINTERS = ("transformers_weights", "quantization_config")
-
-
 def check_stored(folder: Path) -> None:
     "Refuse a stored model that points to other files or to code."
     pointers = [*folder.glob("adapter_*"), *folder.glob("*.index.json")]
     for file in ("config.json", "tokenizer_config.json"):
         for key, value in json.loads((folder / file).read_text(encoding="utf-8")).items():
-            if value and (key.endswith(("_file", "_files", "_implementation")) or key in _POINTERS):
+            names_file = key.endswith(
+                ("_file", "_files", "_implementation", "transformers_weights")
+            )
+            if value and (
+                names_file or (key == "quantization_config" and not _is_bitsandbytes(value))
+            ):
                 pointers.append(folder / file)
     if pointers:
         raise InputError(f"{pointers[0]} points to other files or code, as no run does; remove it.")

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...core.device import Device, lock_for
+from ...core.device import Device, lock_for, pick_device
 from ...core.errors import InputError, check_choice, check_count, listing
 from ...core.tasks import Pair, digest
 from ...explain.blackbox import as_classes
@@ -87,6 +87,16 @@ def name_tokens(tokenizer: Any, template: str, name: str, causal: bool) -> list[
     return list(both[len(before) :] if both[: len(before)] == before else alone)
 
 # %% ../../../nbs/text/models/09_prompts.ipynb #32052e78
+def _without_longer(logits: Tensor, names: list[list[int]]) -> Tensor:
+    "Each name's log-likelihood, less that of the longer names that begin with it."
+    columns = list(logits.unbind(1))
+    for c in sorted(range(len(names)), key=lambda c: -len(names[c])):
+        if longer := [j for j, name in enumerate(names) if name[:-1][: len(names[c])] == names[c]]:
+            share = (torch.stack([columns[j] for j in longer]) - columns[c]).exp().sum(0)
+            columns[c] = columns[c] + torch.log1p(-share.clamp(max=1 - 1e-6))
+    return torch.stack(columns, dim=1)
+
+
 def _likelihood(logits: Tensor, name: list[int]) -> Tensor:
     "From logits of windows × steps × vocabulary to each window's log-likelihood of `name`."
     return logits.float().log_softmax(2)[:, range(len(name)), name].sum(1)
@@ -96,6 +106,7 @@ class PromptClassifier(TokenModel):
     "A language model that chooses among `classes`. Made by `Classifier.from_prompt`."
 
     description = "a prompt"
+    _whole_names = True  # false in a run that was stored without the two rules that it stands for
 
     def __init__(
         self,
@@ -112,6 +123,7 @@ class PromptClassifier(TokenModel):
         self.classes = as_classes(classes)
         if isinstance(model, str | Path):
             model, tokenizer = load_language_model(model, dtype=dtype)
+            model.to(pick_device(device))
         elif hasattr(model, "task") and hasattr(model, "tokenizer"):
             model, tokenizer, device = model.model, model.tokenizer, device or model.device
         _check_language_model(model, tokenizer)
@@ -137,7 +149,14 @@ class PromptClassifier(TokenModel):
     def windows(self, texts: list[Any], masked: bool = False) -> list[Window]:
         prompts, slots = zip(*(fill(self.template, text) for text in texts), strict=True)
         with lock_for(self.tokenizer):
-            encoded = self.tokenizer(list(prompts), return_offsets_mapping=True, verbose=False)
+            first = self.tokenizer.bos_token  # which a chat template holds already
+            bare = self._whole_names and first and self.template.startswith(first)
+            encoded = self.tokenizer(
+                list(prompts),
+                add_special_tokens=not bare,
+                return_offsets_mapping=True,
+                verbose=False,
+            )
         rows = zip(encoded["input_ids"], encoded["offset_mapping"], slots, strict=True)
         return [
             to_window(owner, ids or [self.pad], spans or [(0, 0)], where, self.max_length)
@@ -158,7 +177,12 @@ class PromptClassifier(TokenModel):
         save_pretrained(self.model, self.tokenizer, Path(folder))
         whole = not getattr(self.model, "peft_config", None)  # an adapter is saved without its base
         options = ["template", "classes", "max_length", "batch_size"]
-        self._write_notes(Path(folder), options, stock_class=is_stock(self.model) and whole)
+        self._write_notes(
+            Path(folder),
+            options,
+            stock_class=is_stock(self.model) and whole,
+            whole_names=self._whole_names,
+        )
 
     def __repr__(self) -> str:
         return f"PromptClassifier({type(self.model).__name__}, classes: {listing(self.classes)})"
@@ -166,12 +190,14 @@ class PromptClassifier(TokenModel):
     def _by_decoder(self, batch: list[Window], states: bool) -> tuple[Tensor, Any]:
         ids, mask = padded([window.ids for window in batch], self.pad, self.device)
         read = self.model.get_encoder()(
-            input_ids=ids, attention_mask=mask, output_hidden_states=states
+            input_ids=ids, attention_mask=mask, output_hidden_states=states, return_dict=True
         )
         columns = []
         for name in self.names:
             answers = torch.tensor([name] * len(batch), device=self.device)  # windows × its tokens
-            logits = self.model(encoder_outputs=read, attention_mask=mask, labels=answers).logits
+            logits = self.model(
+                encoder_outputs=read, attention_mask=mask, labels=answers, return_dict=True
+            ).logits
             columns.append(_likelihood(logits, name))
         return torch.stack(columns, dim=1), read.hidden_states
 
@@ -189,12 +215,15 @@ class PromptClassifier(TokenModel):
             options: dict[str, Any] = {"output_hidden_states": states, "use_cache": False}
             if self.can_skip_logits:
                 options["logits_to_keep"], places = places.unique(return_inverse=True)
-            output = self.model(input_ids=ids, attention_mask=mask, **options)
+            output = self.model(input_ids=ids, attention_mask=mask, return_dict=True, **options)
             logits = output.logits.take_along_dim(places[:, :, None], dim=1)
             for c, name in enumerate(self.names):
                 if c not in scores and name[:-1] == start[: len(name) - 1]:
                     scores[c] = _likelihood(logits, name)
-        return torch.stack([scores[c] for c in range(len(self.names))], dim=1), output.hidden_states
+        logits = torch.stack([scores[c] for c in range(len(self.names))], dim=1)
+        return _without_longer(
+            logits, self.names
+        ) if self._whole_names else logits, output.hidden_states
 
 # %% ../../../nbs/text/models/09_prompts.ipynb #9a5354c2
 def load_language_model(name: str | Path, **options: Any) -> tuple[Any, Any]:

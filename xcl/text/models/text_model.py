@@ -45,6 +45,9 @@ class Words:
     nouns: tuple[str, str] = ("text", "word")
     result: Any = Explanation
 
+    def __init__(self, dictionary: bool = True) -> None:
+        self.dictionary = dictionary  # without it, each letter of Thai and the like is a word
+
     def is_one(self, given: Any) -> bool:
         return isinstance(given, str | Pair)
 
@@ -56,8 +59,8 @@ class Words:
 
     def cut(self, input: Text) -> list[Span]:
         if isinstance(input, str):
-            return word_spans(input)
-        return word_spans(input.first) + shifted(word_spans(input.second), second_start(input))
+            return word_spans(input, self.dictionary)
+        return self.cut(input.first) + shifted(self.cut(input.second), second_start(input))
 
     def names(self, input: Text, spans: list[Span]) -> list[str]:
         text = str(input)
@@ -99,11 +102,15 @@ class TextModel(BlackBox):
 
     def predict(self, texts: Text | Iterable[Text]) -> Any:  # an array, or lists of labels
         "For each text: its likeliest class by name, the list of its labels, or its number."
-        return self.output_kind.decide(self.logits(as_texts(texts)), self.classes)
+        return self.output_kind.decide(self._answers(texts), self.classes)
 
     def predict_proba(self, texts: Text | Iterable[Text]) -> Floats:
         "Probabilities, len(texts) × len(classes)."
-        probabilities = self.output_kind.probabilities(self.logits(as_texts(texts)))
+        probabilities = self.output_kind.probabilities(self._answers(texts))
         if probabilities is None:
             raise InputError("This model gives a number, not probabilities; call predict.")
         return probabilities
+
+    def _answers(self, texts: Text | Iterable[Text]) -> Floats:
+        self._check_readable(checked := as_texts(texts))
+        return self.logits(checked)
