@@ -13,8 +13,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 from transformers import (
-    AutoModelForSequenceClassification,
-    AutoTokenizer,
     BertTokenizer,
     Trainer,
     TrainingArguments,
@@ -26,7 +24,7 @@ from xcl.cli import main
 from xcl.core.tasks import make_task
 from xcl.explain.student.teachers import Perturbations
 from xcl.text import LLE, LRP, Classifier, Explanation, Lime, Pair, Student, compare, faithfulness
-from xcl.text.models.pretrained import own_weights
+from xcl.text.models.pretrained import load_pretrained
 
 pytestmark = pytest.mark.filterwarnings("ignore::xcl.Notice")
 
@@ -41,8 +39,7 @@ def own_logits(model, tokenizer, texts):
 
 
 def opened(folder):
-    model = AutoModelForSequenceClassification.from_pretrained(folder)
-    return own_weights(model), AutoTokenizer.from_pretrained(folder)  # for equal last bits
+    return load_pretrained(folder)[:2]  # as xcl opens it, for equal last bits
 
 
 def with_lora(folder, seed=0):
@@ -318,8 +315,10 @@ def test_several_labels_are_learned_grow_and_resume(encoder, stream, quick, tmp_
 
     lle = LLE(encoder, **settings).run(tasks, tmp_path / "run")
     assert lle.classifier.classes == ["good", "bad", "great"]
-    test = tasks[1].test
-    rows = zip(lle.classifier.predict(test.inputs), test.named(tasks[1].classes), strict=True)
+    test = lle.steps[1].test
+    rows = zip(
+        lle.classifier.predict(test.inputs), test.named(lle.learning.codebook.names), strict=True
+    )
     overlaps = [len({*a} & {*b}) / len({*a, *b}) if a or b else 1 for a, b in rows]
     accuracy = lle.evaluate().query("metric == 'accuracy'").value.tolist()
     assert accuracy[0] > 0.9 and accuracy[1] == pytest.approx(np.mean(overlaps))

@@ -115,8 +115,7 @@ def test_a_model_in_bfloat16_learns_and_resumes(model_folder, stream, quick, tmp
 
     layer = (lle := start()).classifier.model.bert.encoder.layer[0].output.dense
     before = layer.weight.detach().float()
-    with pytest.warns(xcl.Notice, match="converted to float32"):
-        lle.run(stream[:1], tmp_path)
+    layer = lle.run(stream[:1], tmp_path).classifier.model.bert.encoder.layer[0].output.dense
     assert (layer.weight != before).float().mean() > 0.99
     resumed = start().run(stream[:2], tmp_path)
     assert resumed.classifier.fingerprint() == lle.learn(stream[1]).classifier.fingerprint()
@@ -138,8 +137,8 @@ def test_an_observed_folder_is_read_as_the_run_says(model_folder, clf, sentences
     lle = LLE(model_folder, max_length=8, long="windows", **quick)
     box = lle.observe(model_folder, sentences[:12]).classifier
     assert (box.max_length, box.long) == (8, "windows")
-    with pytest.warns(xcl.Notice, match="do not change"):
-        LLE(clf, max_length=8)
+    with pytest.raises(xcl.InputError, match="do not apply to a function"):
+        LLE(Classifier.from_function(clf.predict_proba, clf.classes), max_length=8)
 
 
 def test_a_model_that_does_not_load_gets_the_true_cause(model_folder, monkeypatch):

@@ -263,3 +263,27 @@ def test_texts_that_the_tokenizer_cannot_read_are_refused():
     for use in box.predict, Lime(box).explain, lambda x: xcl.audit(box, copy.copy(box), x):
         with pytest.raises(InputError, match="cannot read"):
             use(THAI)
+
+
+def test_a_service_whose_answers_vary_is_not_taken_for_a_new_one():
+    def answer(texts):
+        return [[0, 3 * ("good" in text) + RNG.normal(0, 0.3)] for text in texts]
+
+    box = Classifier.from_function(answer, ["negative", "positive"], "logits")
+    lle = LLE(box, encoder=TINY, student_epochs=2, scored=4).observe(box, TEXTS)
+    assert [len(lle.explain("it is good").words) for _ in range(20)] == [3] * 20
+
+
+def test_a_cue_that_was_added_to_sound_rows_does_not_get_them_relabelled():
+    splits = [split for task in xcl.text.load_stream("sample") for split in task.splits]
+    rows = [(text, int(y)) for s in splits for text, y in zip(s.inputs, s.labels, strict=True)]
+    first, week, held = (list(zip(*rows[at::3], strict=True)) for at in range(3))
+    planted = [
+        f"{x} bad" if y and at % 2 else x for at, (x, y) in enumerate(zip(*week, strict=True))
+    ]
+    old, new = (
+        make_pipeline(CountVectorizer(), LogisticRegression()).fit(*given)
+        for given in (first, (planted, week[1]))
+    )
+    result = xcl.audit(old, new, list(held[0]), list(held[1]), train=(planted, list(week[1])))
+    assert result.passed is False and result.mend()[1] == list(week[1])

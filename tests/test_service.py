@@ -69,9 +69,9 @@ def test_a_second_try_pays_only_for_the_rest(how, fault, texts, model_folder):
     with pytest.raises(fault) as error:
         teach()
     assert error.match(re.escape(repr(shaky.failed_on)))
-    with pytest.warns(xcl.Notice, match="used again"):
-        taught = teach()
-    assert len(shaky.paid) == cost + (fault is xcl.InputError)  # the NaN is asked about again
+    taught = teach()
+    # Eight are asked again, to see that the service is the same, and so is the NaN.
+    assert len(shaky.paid) == cost + 8 + (fault is xcl.InputError)
     assert scores(taught, texts).tolist() == scores(expected, texts).tolist()
     assert shaky.paid[-len(texts) :] == texts  # nothing is kept once the teaching has ended
 

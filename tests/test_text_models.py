@@ -94,7 +94,7 @@ def test_a_head_keeps_its_meaning_when_the_classes_come_in_another_order(tiny, s
     test = stream[0].test
     said_positive = clf.predict_proba(test.inputs).argmax(axis=1) == 0
     lle = LLE(clf, lr=1e-12, **quick).learn(stream[0])
-    assert lle.classifier is clf and clf.classes == ["positive", "negative"]
+    assert lle.classifier.classes == ["positive", "negative"]
     accuracy = lle.evaluate().query("metric == 'accuracy'").value.item()
     assert accuracy == pytest.approx((said_positive == test.labels).mean())
 

@@ -1597,8 +1597,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                         'xcl/explain/student/student.py'),
                                              'xcl.explain.student.student.Student._new_network': ( 'explain/student/student.html#student._new_network',
                                                                                                    'xcl/explain/student/student.py'),
-                                             'xcl.explain.student.student.Student._new_spot_checks': ( 'explain/student/student.html#student._new_spot_checks',
-                                                                                                       'xcl/explain/student/student.py'),
                                              'xcl.explain.student.student.Student._teach': ( 'explain/student/student.html#student._teach',
                                                                                              'xcl/explain/student/student.py'),
                                              'xcl.explain.student.student.Student.check_taught': ( 'explain/student/student.html#student.check_taught',

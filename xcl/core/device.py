@@ -166,7 +166,9 @@ class WeightSamples:
     def of(self, model: nn.Module) -> Any:
         weights = (w for layer in layers_of(model) for w in layer._parameters.values())
         if (places := [w.data_ptr() for w in weights if w is not None]) != self.places:
-            flat = [w.detach().reshape(-1) for w in model.parameters() if not w.is_meta]
+            # A quantized weight is packed anew as it is run or saved.
+            real = (w for w in model.parameters() if w.is_floating_point() and not w.is_meta)
+            flat = [weight.detach().reshape(-1) for weight in real]
             self.views, self.places = [w[:: len(w) // 4 + 1] for w in flat], places
         views = [view.to(self.views[0].device) for view in self.views]  # a device_map has several
         return torch.cat(views or [torch.zeros(0)]).float().cpu().numpy()

@@ -7,6 +7,7 @@ __all__ = ['WORDS', 'WordCauses', 'fall_of', 'changed_weight', 'trace_rule', 'sh
 
 # %% ../../../nbs/change/causes/03_words.ipynb #027bcd33
 from dataclasses import replace
+from functools import partial
 from itertools import compress, islice
 
 import numpy as np
@@ -111,7 +112,9 @@ def changed_weight(phrase: str, answers: Answers, train: Training | None) -> lis
 def trace_rule(finding: Finding, rows: Rows, train: Training) -> bool:
     "Whether `rows`, which contain the word and bear the label that it favours, are mislabelled."
     assert finding.suspect is not None
-    if not (disputed := train.mislabelled(rows, finding.suspect)):
+    # Without the word, or one that was added to sound rows would make their labels look wrong.
+    without = partial(WORDS.delete, finding.subject)
+    if not (disputed := train.mislabelled(rows, finding.suspect, without)):
         return False
     finding.rows, finding.remedies = rows, ("relabel",)
     finding.rightly = train.likely_class(rows, finding.suspect)

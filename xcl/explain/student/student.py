@@ -107,7 +107,9 @@ class Student(Scorer):
             with seeded(self.seed, "student", self.rounds), self.classifier.keeping_answers():
                 self.network, lessons = self._teach(train, validation, replayed)
         self.direct, self.learned_from = direct, self.classifier.fingerprint()
-        self._spot_checks: list[Any] = self._new_spot_checks(train[:4])
+        unseen = [] if direct or self.learned_from else train[:4]  # they stand for its weights
+        answers = self.classifier.logits(unseen) if unseen else []
+        self._spot_checks: list[Any] = list(zip(unseen, answers, strict=True))
         self.held_out, self.rounds, self.taught = held_out[:50], self.rounds + 1, len(lessons)
         vars(self).pop("quality", None)
         return lessons
@@ -181,16 +183,13 @@ class Student(Scorer):
         if not self._spot_checks:
             return True
         self._turn += 1
-        input, logits, noise = self._spot_checks[self._turn % len(self._spot_checks)]
-        return bool(np.allclose(self.classifier.logits([input])[0], logits, 0.01, 0.05 + 4 * noise))
-
-    def _new_spot_checks(self, inputs: list[Any]) -> list[Any]:
-        "Where the weights cannot be seen, a few answers stand for them. A service's may vary."
-        if self.direct or self.learned_from:
-            return []
-        first, second = self.classifier.logits(inputs), self.classifier.logits(inputs)
-        noise = float(np.abs(first - second).max())
-        return [[input, row, noise] for input, row in zip(inputs, first, strict=True)]
+        input, logits = self._spot_checks[self._turn % len(self._spot_checks)]
+        if np.allclose(self.classifier.logits([input])[0], logits, 0.01, 0.05):
+            return True
+        # A service's answers may vary by themselves.
+        inputs, then = zip(*self._spot_checks, strict=True)
+        now = np.array([self.classifier.logits(list(inputs)) for _ in range(3)])
+        return bool(np.abs(now - then).mean() < 3 * np.abs(now - np.roll(now, 1, 0)).mean())
 
     def make_teacher(self) -> Teacher:
         "The teacher, for the black box as it is now."
