@@ -197,3 +197,45 @@ def test_a_short_sheet_of_answers_is_no_page_of_notes(audit):
         log(15, 15).drop(columns=["text", "label"]).to_excel(book, sheet_name="app", index=False)
     code, error = audit(None, file="log.xlsx")
     assert code == 2 and "[app]" in error
+
+
+def test_a_sheet_of_training_rows_is_not_judged(audit):
+    with pd.ExcelWriter("log.xlsx") as book:
+        log(3000).to_excel(book, sheet_name="web_train", index=False)
+        log(200, 100, 3000).to_excel(book, sheet_name="web_test", index=False)
+    code, found = audit(None, file="log.xlsx")
+    assert (code, found["figures"]["inputs"]) == (1, 200)
+
+
+def test_a_short_sheet_with_other_names_is_refused_until_it_is_hidden(audit):
+    with pd.ExcelWriter("log.xlsx") as book:
+        log().to_excel(book, sheet_name="web", index=False)
+        log(15, 15).to_excel(book, sheet_name="app", index=False, header=False)
+    code, error = audit(None, file="log.xlsx")
+    assert code == 2 and "[app]" in error and "hide or delete" in error
+    with pd.ExcelWriter("log.xlsx", mode="a") as book:
+        book.sheets["app"].sheet_state = "hidden"
+    assert audit(None, file="log.xlsx")[0] == 0
+
+
+def test_lists_of_labels_need_no_flag(audit):
+    table = pd.DataFrame({"label": ["a,b", "b", "a"] * 100, "v1": ["b,a", "b", "a"] * 100})
+    code, found = audit(table.assign(v2=["b,a", "b", "a"] * 100))
+    assert (code, found["figures"]["before"]) == (0, 1)
+
+
+def test_an_export_with_nested_answers_and_rejected_rows(audit):
+    def task(row, **more):
+        given = [{"result": [{"value": {"choices": [row.label]}}]}]
+        return {
+            "data": {"text": row.text},
+            "annotations": given,
+            "by": {"v1": row.v1, "v2": row.v2},
+            **more,
+        }
+
+    tasks = [task(row, skipped=at < 50) for at, row in log(broken=200).iterrows()]
+    Path("tasks.json").write_text(json.dumps(tasks))
+    code, found = audit(None, "--old-column=by.v1", file="tasks.json")
+    assert (code, found["figures"]["inputs"]) == (1, 350)
+    assert found["figures"]["after"] == pytest.approx(275 / 350, abs=1e-3)

@@ -4,10 +4,11 @@ import csv
 import gzip
 import io
 import json
+import os
 import subprocess
 import sys
 import tracemalloc
-import warnings
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -95,6 +96,10 @@ SAME = {
     "german.csv": GERMAN.encode("utf-8-sig"),
     "windows.csv": GERMAN.encode("cp1252"),
     "unicode.txt": table(delimiter="\t", lineterminator="\r\n").encode("utf-16"),
+    "no-bom.csv": table().encode("utf-16-le"),
+    "utf-32.csv": table().encode("utf-32"),
+    "mac-roman.csv": table().encode("mac_roman"),
+    "footer.csv": table() + "Exported on Monday\n",
     "mac.csv": table().replace("\n", "\r"),
     "pipes.CSV": table(delimiter="|"),
     "tabs.tsv": table(delimiter="\t"),
@@ -121,6 +126,11 @@ SAME = {
     "array.json": FRAME.to_json(orient="records", indent=2),
     "array.jsonl": FRAME.to_json(orient="records"),
     "columns.json": FRAME.to_json(),
+    **{f"{way}.json": FRAME.to_json(orient=way) for way in ("split", "index", "table")},
+    "named-rows.json": FRAME.set_axis([*"abcdef"]).to_json(orient="index"),
+    "grid.json": json.dumps({"range": "A1:B7", "values": [["review", "stars"], *REVIEWS]}),
+    "deep.json": json.dumps({"took": 3, "hits": {"hits": FRAME.to_dict("records")}}),
+    "sideloaded.json": json.dumps({"users": [{"id": 1}], "all": FRAME.to_dict("records")}),
     "wrapped.json": f'{{"version": 1,\n"data": {FRAME.to_json(orient="records")}}}',
     "arrow.parquet": FRAME.to_parquet(),
     "sheet.xlsx": workbook(Notes=NOTES, Sheet1=FRAME, Blank=pd.DataFrame()),
@@ -160,10 +170,12 @@ REFUSED = {
     "twice.csv": ("text,label,label\nGood,a,c\nBad,b,d\n", "any of 'label', 'label'"),
     "regression.csv": (numbered(50, [i / 7 for i in range(50)]), "50 different labels"),
     "tiny.csv": (numbered(2), "too few examples"),
-    "russian.csv": (table(RUSSIAN).encode("cp1251"), "encoding= (--encoding)"),
-    "flags.csv": ("text,label\n🇩🇪,a\n🇩🇪,b\n", "encoding= (--encoding)"),  # Windows-1252 fits too
-    "no-bom.csv": (table().encode("utf-16-le"), "encoding= (--encoding)"),
-    "multi.jsonl": ('{"text": "Good", "labels": ["a", "b"]}\n' * 2, "row 1: a cell holds several"),
+    "binary.csv": (bytes(range(256)) * 9, "encoding= (--encoding)"),
+    "two-lines.csv": ("text,label\nGood,a\nStarts well\rbut drags,b\n", "row 4: the row above"),
+    "shifted.csv": (
+        "id,text,label,day\n" + "1,Good,a,Mo\n" * 5 + "2,So\nso,b,Tu\n",
+        "row 8: the row",
+    ),
     "cut.jsonl": (json_lines()[:-5], "line 6: not JSON"),
     "cut.csv.gz": (SAME["zipped.csv.gz"][:-20], "cannot be read"),
     "cut.parquet": (SAME["arrow.parquet"][:-20], "cannot be read"),
@@ -190,8 +202,8 @@ def test_bad_arguments_are_named(tmp_path):
 
 
 def test_the_options_that_a_refusal_names_settle_it(save):
-    russian = save("russian.csv", REFUSED["russian.csv"][0])
-    assert pairs(russian, encoding="cp1251") == RUSSIAN
+    russian = save("russian.csv", table(RUSSIAN).encode("koi8_r"))
+    assert pairs(russian, encoding="koi8_r") == RUSSIAN
     assert "cannot be read as klingon" in refusal(russian, encoding="klingon")
     assert pairs(save("ten.csv", REFUSED["ten.csv"][0]), stars=False) == [
         ("Good", "8"),
@@ -261,7 +273,7 @@ def test_missing_values_in_a_frame_are_not_texts():
 
 def test_arrays_in_a_frame_are_no_labels():
     assert pairs(FRAME.assign(embedding=[np.zeros(3)] * 6)) == CLEAN
-    assert "holds several values" in refusal(FRAME.assign(labels=[np.ones(2)] * 6))
+    assert "a row of 0s and 1s" in refusal(FRAME.assign(labels=[np.ones(2)] * 6))
 
 
 def test_class_labels_keep_their_names_and_minus_one_is_no_label(tmp_path):
@@ -475,13 +487,34 @@ def test_fasttext_files(save):
     assert pairs(path) == [("See you at 5", "ham"), ("Win, win, win", "spam")]
     both = save("b.txt", "__label__a __label__b One\n__label__b Two\nThree\n")
     assert pairs(both, multi_label=True) == [("One", ["a", "b"]), ("Two", ["b"]), ("Three", [])]
-    assert "multi_label=" in refusal(both)
+    assert pairs(both) == pairs(both, multi_label=True)
+    assert "multi_label=" in refusal(both, multi_label=False)
 
 
-def test_a_text_that_a_line_end_cut_in_two_is_pointed_out(save):
-    path = save("a.csv", "text,label\nGood,a\nStarts well\rbut drags,b\n")
-    with pytest.warns(Notice, match="row 3 lacks cells"):
-        inspect(path)
+def test_rows_that_leave_out_their_last_cells_are_whole(save):
+    path = save("a.csv", "text,label,note\nGood,a\nBad,b\nFine,a,sure\n")
+    assert pairs(path) == [("Good", "a"), ("Bad", "b"), ("Fine", "a")]
+    mended = save("b.csv", REFUSED["two-lines.csv"][0].replace("well", "well,"))
+    assert pairs(mended) == [("Good", "a"), ("but drags", "b")]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "texts"),
+    [
+        ("cp1250", ["Thanks to Michał Wałęsa", "Paweł from Gdańsk helped", "Tomáš Černý called"]),
+        ("mac_roman", ["Great café, naïve décor", "Müller’s crème brûlée"]),
+        ("cp1252", ["It’s fine…", "Paid €15 in São Paulo"]),
+        ("cp1251", ["Очень хороший товар", "Ужасное качество"]),
+        ("cp932", ["明日の天気はどうですか", "アラームを設定してください"]),
+        ("utf-16", ["上上 😊", "ਸਤ 上", "Fine"]),
+        ("utf-8", ["🇩🇪", "★★★★☆", "\x1b[31m→"]),
+    ],
+)
+@pytest.mark.parametrize("english", [0, 30_000])
+def test_a_few_lines_tell_the_encoding(save, encoding, texts, english):
+    rows = [("The parcel came late again", "a")] * english + [(text, "b") for text in texts]
+    path = save("a.csv", table(rows, ("text", "label")).encode(encoding))
+    assert read_texts(path)[english:] == texts
 
 
 def test_a_sheet_keeps_the_numbers_of_its_columns_and_rows(save):
@@ -520,7 +553,7 @@ def test_what_names_one_column_gives_no_pairs():
     assert pairs(frame, text=["b"])[0] == ("It is wet 0", "y")
     assert load_stream(frame, text=["b"], label=["label"]).options == {
         **dict.fromkeys(["task", "limit", "max_words", "stars", "encoding"]),
-        **{"text": "b", "label": "label", "seed": 0},
+        **{"text": "b", "label": "label", "seed": 0, "reader": 2},
     }
     assert "give at most 2" in refusal(frame, text=["a", "b", "a,b"])
     assert "a column of their own" in refusal(frame, text=["a", "a"])
@@ -548,9 +581,12 @@ def test_rivals_with_known_names_are_a_pair_in_every_table(save, tmp_path):
     assert "--text cause --text 'its effect'" in refusal(claims(20, "cause", "its effect"))
 
 
-def test_a_column_that_outweighs_its_partner_is_read_alone():
-    with pytest.warns(Notice, match="--text premise --text hypothesis"):
-        assert pairs(claims(20).assign(hypothesis="Wet"), label="label")[0] == ("It rains 0", "y")
+def test_a_column_that_outweighs_its_partner_is_still_half_of_a_pair():
+    frame = claims(20).assign(hypothesis="Wet")
+    assert pairs(frame)[0] == (["It rains 0", "Wet"], "y")
+    assert pairs(frame, text="premise")[0] == ("It rains 0", "y")
+    asked = numbered(20).set_axis(["question", "answer"], axis=1)
+    assert pairs(asked)[0] == ("text 0", "no")
 
 
 MOODS = [["anger", "joy"], ["joy"], [], ["pride"]] * 10
@@ -625,7 +661,7 @@ def test_a_file_beside_the_table_names_numbered_labels(save, tmp_path, names):
     assert found == (["z", "y", "x", "unused"], [[*row, 0] for row in MARKS])
     limited = load_stream(tmp_path, multi_label=True, limit=20)
     assert np.concatenate([split.labels for split in limited[0].splits]).shape == (20, 4)
-    assert load_stream(tmp_path).classes == ["0,1", "1", "2"]
+    assert load_stream(tmp_path, multi_label=False).classes == ["0,1", "1", "2"]
     save(names, "z\ny\n")
     assert "row 4: label 2 has no name" in refusal(tmp_path, multi_label=True)
 
@@ -639,14 +675,46 @@ def test_a_first_row_with_a_rare_list_of_labels_is_no_header(save):
     assert pairs(path, multi_label=True)[0] == ("The first post", ["joy", "anger", "pride"])
 
 
-@pytest.mark.parametrize("late", ["3,4", "1,0", "joy; anger", "['a', 'b']"])
-def test_a_list_is_not_taken_for_a_class_in_silence(late):
-    frame = numbered(1500, ["1", "2"])
-    with warnings.catch_warnings(action="error", category=Notice):
-        load_stream(frame)
-    frame.loc[1400:, "label"] = late
-    with pytest.warns(Notice, match=r"multi_label=True \(--multi-label\)"):
-        load_stream(frame)
+@pytest.mark.parametrize("late", ["1,2", "2; 1", "1|2", "['1', '2']", "[1, 2]", ("1", "2")])
+def test_a_list_in_any_row_of_any_table_makes_all_multi_label(late):
+    first = numbered(1500, ["1", "2"])
+    stream = load_stream([first, first.assign(label=[*first.label[:1400], *[late] * 100])])
+    assert stream.classes == ["1", "2"] and stream.options["multi_label"]
+    assert [sum(s.labels.sum() for s in task.splits) for task in stream] == [1500, 1600]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["Home, Garden", "Toys"],
+        ["Clothing, Shoes & Jewelry", "Home, Garden & Tools", "Books"],
+        ["$1,000-$2,000", "$2,000-$3,000", "more"],
+        ["C#", "F#", "C"],
+        ["[0, 18)", "[18, 65)", "[65, 120)"],
+    ],
+)
+def test_names_that_hold_a_separator_stay_classes(names):
+    assert set(load_stream(numbered(60, names)).classes) == set(names)
+
+
+def test_what_may_be_a_list_is_asked_about():
+    frame = numbered(60, ["Yes", "Yes, but", "No"])
+    assert "'Yes, but' may be one class or a list" in refusal(frame)
+    assert load_stream(frame, multi_label=False).classes == ["No", "Yes", "Yes, but"]
+    assert load_stream(frame, multi_label=True).classes == ["but", "No", "Yes"]
+
+
+def test_goemotions_has_its_28_labels():
+    if not (folder := Path(os.environ.get("XCL_DATA", "nowhere"), "goemotions")).exists():
+        pytest.skip("needs goemotions in $XCL_DATA")
+    assert load_stream(folder / "dev.tsv.gz").classes == (folder / "labels.txt").read_text().split()
+
+
+def test_no_sheet_of_data_is_left_out(save):
+    odd = numbered(30, word="more").set_axis(["remark", "a"], axis=1).assign(b=[*"xy"] * 15)
+    book = save("a.xlsx", workbook(Notes=NOTES, May=numbered(40), June=odd))
+    assert "[June]: the label could be any of 'a', 'b'" in refusal(book)
+    assert read_texts(book) == [*numbered(40).text, *odd.remark]
 
 
 def test_classes_are_split_into_tasks():

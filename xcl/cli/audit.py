@@ -72,7 +72,9 @@ def _opened(sources: dict[str, Any], side: str, device: str | None) -> Any:
 
 def _wanted(sources: dict[str, Any], models: list[Any]) -> Wanted:
     options: Any = {name: sources.get(name) for name in ("text", "label", "stars", "encoding")}
-    multi_label = sources.get("multi_label") or any(m.output_kind.name == "labels" for m in models)
+    multi_label = sources.get("multi_label")  # with logs alone, the cells may tell
+    if models:
+        multi_label = multi_label or any(m.output_kind.name == "labels" for m in models)
     classes = [name for model in models for name in model.classes]
     labelled = sources.get("labelled", True)
     return Wanted(Options(**options, multi_label=multi_label), classes, labelled=labelled)
@@ -91,6 +93,9 @@ def _rows(file: str, wanted: Wanted) -> FileRows:
 def _training_rows(file: str, wanted: Wanted, logs: Any = ()) -> tuple[Any, Any]:
     "Where there are only logs, their answers tell the classes."
     classes = [*wanted.classes, *(x for log in logs for x in log[:1000] if isinstance(x, str))]
+    if wanted.options.multi_label is None:  # as the logs were read
+        lists = any(isinstance(x, list) for log in logs for x in log[:1000])
+        wanted = replace(wanted, options=replace(wanted.options, multi_label=lists))
     rows = _rows(file, replace(wanted, classes=classes, training=True, labelled=True))
     return rows.texts, rows.labels
 

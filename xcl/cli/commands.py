@@ -34,7 +34,7 @@ from ..learn.runs import Run, writing
 from ..show.report import summary, write_report
 from ..tables.whole_file import read_texts
 from ..text.data.explanation import to_terminal
-from ..text.data.stream import load_stream
+from ..text.data.stream import load_stream, stream_for_run
 from ..text.lle.settings import PAIR_MODEL
 from ..vision.data.photos import shape_in_header
 from ..vision.data.sources import SMALL, image_files
@@ -97,7 +97,8 @@ def learn_text(
     "`xcl learn text`. `options` are those of `load_stream` and of `LLE`."
     _check_free(out, "lle")
     reading = _taken_by(load_stream, options)
-    stream = load_stream(source, **reading)
+    recorded = Run(out).info["source"] if (out / "run.json").is_file() else {}
+    stream = stream_for_run(source, recorded, **reading)
     if model is None and options.get("preset") != "paper":
         model = PAIR_MODEL if isinstance(stream[0].train.inputs[0], Pair) else None
     learn_into(xcl.text.LLE(model, seed=reading.get("seed", 0), **options), stream, out, keep_all)

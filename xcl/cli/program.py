@@ -107,8 +107,8 @@ def _text_source(command: Parser) -> None:
     add("source", "a table, a folder of tables (a task each), 'amazon', 'banking77' or 'sample'")
     command.shared("text", "encoding")
     add("--label COL", "the column of labels or star ratings", action=_Columns)
-    about = "a text may have several labels: as 'a,b' in a cell, or a --label column for each"
-    add("--multi-label", about)
+    about = "whether a text may have several labels, as 'a,b'; by default the cells tell"
+    add("--multi-label", about, action=BooleanOptionalAction)
     add("--classes-per-task N", "split the classes into tasks of N")
     add("--task COL", "a column that names each row's task")
     add("--limit N", "use a random N rows of each task")
@@ -195,7 +195,11 @@ def _judging(parser: Parser) -> None:
     audit.shared("text", "encoding", "stars", "device")
     add("--label COL", "the column of labels", action=_Columns)
     add("--no-labels", "no column holds labels", dest="labelled", action="store_false")
-    add("--multi-label", "logged answers and labels are lists, as 'a,b'")
+    add(
+        "--multi-label",
+        "logged answers and labels are lists, as 'a,b'",
+        action=BooleanOptionalAction,
+    )
     add("--retired CLASS", "a class that NEW has dropped on purpose", action="append")
     about = "a name that means another, such as yes=positive"
     add("--alias A=B", about, dest="aliases", action="append", type=_alias)

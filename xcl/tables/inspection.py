@@ -37,6 +37,7 @@ class Inspection:
         size = walk.options.classes_per_task
         found = split_classes(source, walk, size) if size else sample_source(source, walk)
         self.seed, self.samples = walk.options.seed, list(found.values())
+        self.multi_label = found.options.multi_label  # as given, or as the cells showed
         for sample in self.samples:
             sample.check()
         seen = [label for sample in self.samples for label in commonest_first(sample.labels)]

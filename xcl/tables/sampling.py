@@ -23,7 +23,7 @@ from ..core.display import progress
 from ..core.errors import InputError, listing, notice
 from ..core.tasks import MAX_CLASSES, MAX_TASKS, Pair, digest, natural_key, rng_for
 from .cells import key
-from .columns import FoundPair, Options
+from .columns import FoundLists, FoundPair, Options, check_for_lists
 from .folders import Part, Walk
 from .labelled_rows import Example, Label, examples
 
@@ -178,6 +178,13 @@ class Samples(dict[str, Sample]):
         for name in in_order(list(self)[known:]):
             self[name] = self.pop(name)
 
+    def check_for_lists(self) -> None:
+        "Unless the user has said, see whether the classes so far are lists of labels."
+        single = [one for one in self.values() if one.kept and not one.multi_label]
+        if self.options.multi_label is None:
+            cells = {label for sample in single for label in sample.labels}
+            check_for_lists(cells - set(self.declared), "The labels")
+
     def _add(self, sample: Sample, row: Example, split: str) -> None:
         "Count a row, and offer it to `sample` if it is of use."
         self.rows_read += 1
@@ -189,6 +196,7 @@ class Samples(dict[str, Sample]):
         if row.label not in sample.labels:
             self.classes.update(map(key, labels_in(row.label)))
             if len(self.classes) > MAX_CLASSES:
+                self.check_for_lists()
                 remedy = "name another label= (--label), or see multi_label= (--multi-label)"
                 raise too_many("classes", MAX_CLASSES, remedy)
         self.rows_kept += sample.add(self.rows_read, row.text, row.label, row.split or split)
@@ -206,6 +214,12 @@ def sample_source(source: Any, walk: Walk) -> Samples:
             samples.read(part)
         if not samples and walk.left_out and isinstance(walk.left_out[0], FoundPair):
             raise walk.left_out[0]
+        samples.check_for_lists()
+    except FoundLists:
+        if walk.options.multi_label is not None:
+            raise
+        walk.notes.clear()
+        return sample_source(source, replace(walk, options=replace(walk.options, multi_label=True)))
     except FoundPair as found:
         walk.notes.clear()
         return sample_source(source, replace(walk, options=found.accept(walk.options)))

@@ -6,6 +6,7 @@
 __all__ = ['HEAD', 'Row', 'NoColumn', 'Table', 'find_header', 'from_grid']
 
 # %% ../../nbs/tables/03_table.ipynb #3c17b174
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,8 +15,8 @@ from itertools import chain, islice
 from statistics import mode
 from typing import Any
 
-from ..core.errors import InputError, notice
-from .cells import LABELS, NESTED, TEXTS, cell, items, key, number, plain
+from ..core.errors import InputError
+from .cells import LABELS, NESTED, TEXTS, Gathered, cell, items, key, number, plain
 
 # %% ../../nbs/tables/03_table.ipynb #525c2912
 HEAD = 1000
@@ -34,8 +35,10 @@ class Table:
     columns: list[str]
     rows: Iterator[tuple[int, Row]]
     classes: dict[str, list[str]] = field(default_factory=dict)
+    implied: dict[int, str] = field(default_factory=dict)  # `text` for a column `data.text`
 
     def __post_init__(self) -> None:
+        self.own = len(self.columns)  # any later columns are fields within these
         self.head = list(islice(self.rows, HEAD))
         self.rows = chain(self.head, self.rows)
 
@@ -47,8 +50,9 @@ class Table:
         "The first rows' cells in a column, less the empty ones; with `lists`, what they list."
         cells = [row[column] for _, row in self.head]
         if not lists:
-            return [text for v in cells if not isinstance(v, NESTED) and (text := cell(v))]
-        with suppress(InputError):  # lists within lists are no labels
+            single = (v for v in cells if isinstance(v, Gathered) or not isinstance(v, NESTED))
+            return list(filter(None, map(cell, single)))
+        with suppress(InputError):  # spans and most objects are no labels
             return [text for v in cells for text in items(v)]
         return []
 
@@ -58,7 +62,7 @@ class Table:
             try:
                 yield read(row)
             except InputError as error:
-                raise InputError(f"{self.where}, row {place}: {error}") from None
+                raise type(error)(f"{self.where}, row {place}: {error}") from None
 
 # %% ../../nbs/tables/03_table.ipynb #9142c8ca
 def find_header(
@@ -76,7 +80,8 @@ def find_header(
     names = {at: sum(plain(text) in known for text in grid[at] if text) for at in starts}
 
     def contents(row: list[str]) -> set[tuple[int, str]]:
-        listed = (items(text) if lists and len(text) < 60 else [text] for text in row)
+        short = (lists and len(text) < 60 and not re.search(r"\{|\[\[", text) for text in row)
+        listed = (items(text) if may else [text] for text, may in zip(row, short, strict=True))
         return {(i, key(text)) for i, texts in enumerate(listed) for text in texts if text}
 
     seen = Counter(pair for row in grid[starts[0] :] for pair in contents(row))
@@ -94,31 +99,47 @@ def find_header(
     return at, counting or (usual > 1 and unlike_data(at))  # pandas writes the header 0,1,2
 
 # %% ../../nbs/tables/03_table.ipynb #ee63cdc2
+_TEXT_OR_NESTED = (str, *NESTED)
+
+
+def _shown(value: Any) -> str:
+    return str(value).strip() if isinstance(value, _TEXT_OR_NESTED) else cell(value)
+
+
 def from_grid(
     where: str,  # names the grid in messages
     grid: Iterable[Row],  # rows of cells
     given: Collection[str] = (),  # as in `find_header`
     lists: bool = False,  # as in `find_header`
+    strict: bool = True,  # refuse a row that is cut in two
 ) -> Table:
     "The table in a grid of cells, without titles, empty rows and repeats of the header."
-    rows = ((at, row) for at, row in enumerate(grid, 1) if any(map(cell, row)))
+    rows = ((at, row) for at, row in enumerate(grid, 1) if any(map(_shown, row)))
     top = list(islice(rows, HEAD))
     if not top:
         return Table(where, [], iter(()))
-    at, headed = find_header([[cell(value)[:200] for value in row] for _, row in top], given, lists)
+    at, headed = find_header(
+        [[_shown(value)[:200] for value in row] for _, row in top], given, lists
+    )
     header = top[at][1] if headed else [""] * mode(len(row) for _, row in top[at:])
+    # Some programs leave out the empty cells that end a row.
+    ragged = 4 * sum(1 < len(row) < len(header) for _, row in top[at:]) > len(top) - at
 
     def body() -> Iterator[tuple[int, Row]]:
-        whole = True
+        width, above = len(header), 0  # the number of cells in the row above, if it lacks some
         for place, row in chain(top[at:], rows):
-            if whole and not (whole := len(row) >= len(header)):
-                notice(f"{where}, row {place} lacks cells; put quotes around a text of two lines.")
-            if any(row[len(header) :]):
+            if above and above + len(row) == width + 1 and strict and not ragged:
                 raise InputError(
-                    f"{where}, row {place}: {len(row)} cells, where the table has {len(header)} "
+                    f"{where}, row {place}: the row above lacks cells, and may be the start of "
+                    "this one; put quotes around a text of two lines, or add the separators."
+                )
+            above = len(row) if len(row) < width else 0
+            if len(row) > width and any(row[width:]):
+                raise InputError(
+                    f"{where}, row {place}: {len(row)} cells, where the table has {width} "
                     "columns; put quotes around texts that hold the separator."
                 )
             if row != header:
-                yield place, [*row, *[""] * (len(header) - len(row))]
+                yield place, [*row, *[""] * (width - above)] if above else row
 
     return Table(where, [cell(name) or str(i) for i, name in enumerate(header, 1)], body())

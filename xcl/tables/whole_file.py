@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +19,10 @@ from ..core.errors import InputError, notice
 from . import columns
 from xcl.tables.cells import (
     LABELS,
+    RATINGS,
+    SPLITS,
     TEXTS,
+    are_lists,
     class_name,
     key,
     key_of,
@@ -28,10 +31,19 @@ from xcl.tables.cells import (
     number,
     plain,
 )
-from .columns import SPLITS, Columns, Layout, Options, column_named
+from .columns import Columns, Layout, Options, column_named
+from .exports import REJECTED
 from .file_formats import FASTTEXT, existing, name_and_format, read_lines
-from .folders import tasks_and_splits
-from .labelled_rows import TOTAL, examples, label_cell, label_of, text_of, whole_text
+from .folders import is_notes, task_and_split, tasks_and_splits
+from xcl.tables.labelled_rows import (
+    TOTAL,
+    examples,
+    label_cell,
+    label_cells,
+    label_of,
+    text_of,
+    whole_text,
+)
 from .sampling import MAX_ROWS_KEPT, counts_in_words, too_many
 from .table import NoColumn, Row, Table
 
@@ -39,7 +51,14 @@ from .table import NoColumn, Row, Table
 def read_texts(path: str | Path, text: Columns = None, encoding: str | None = None) -> list[Any]:
     "The lines of a `.txt` file, or a table's texts or pairs. The options are `load_stream`'s."
     options = Options(text=text, encoding=encoding)
-    table = _main_table(path, options)
+    tables = _data_sheets(_tables(path, options))
+    found = [_texts(table, options) for table in tables.values()]
+    if len({type(texts[0]) for texts in found}) > 1:
+        raise InputError(f"Only some sheets of {path} hold pairs; name the text with --text.")
+    return _within_limit(chain(*found))
+
+
+def _texts(table: Table, options: Options) -> list[Any]:
     at = _text_columns(table, options)
     name = table.columns[at[0]]
     if options.text is None and len(at) == 1 < len(table.columns) and plain(name) not in TEXTS:
@@ -60,30 +79,42 @@ def _is_plain_list(file: Path, options: Options) -> bool:
     return not (is_header or options.label or FASTTEXT.match(first))
 
 
-def _tables(path: str | Path, options: Options, logs: Sequence[str] = ()) -> dict[str, Table]:
+def _tables(
+    path: str | Path, options: Options, logs: Sequence[str] = (), group: str | None = None
+) -> dict[str, Table]:
     "Those of a file's tables that have rows, by sheet."
     file = existing(path)
     if not logs and _is_plain_list(file, options):
         lines = enumerate(read_lines(file, options.encoding), 1)
         tables = {"": Table(str(file), ["text"], ((at, [x]) for at, x in lines if x.strip()))}
     else:
-        tables = options.tables(file, logs)
+        tables = options.tables(file, [*logs, *filter(None, [group])])
     if not (tables := {name: table for name, table in tables.items() if table.head}):
         raise InputError(f"{file} holds no rows; give it one input a line or a row.")
     return tables
 
 
-def _main_table(path: str | Path, options: Options) -> Table:
-    tables = _tables(path, options).values()
-    longest = max(tables, key=lambda table: len(table.head))
-    if len(tables) > 1:
-        notice(f"Only {longest.where} is read; save another sheet as a file of its own.")
-    return longest
+def _longest(tables: dict[str, Table]) -> Table:
+    return max(tables.values(), key=lambda table: len(table.head))
+
+
+def _data_sheets(tables: dict[str, Table]) -> dict[str, Table]:
+    "All but the pages of notes, which are named so and lack the columns of the data."
+    data = {name: table for name, table in tables.items() if not is_notes(name, table)}
+    of_data = {plain(name) for name in _longest(data or tables).columns if not name.isdigit()}
+
+    def like_data(table: Table) -> bool:
+        names = set(map(plain, table.columns))
+        return bool(names & TEXTS) or len(names & of_data) > 1
+
+    return {name: one for name, one in tables.items() if name in data or like_data(one)} or tables
 
 
 def _text_columns(table: Table, options: Options, taken: Sequence[int] = ()) -> list[int]:
     try:
-        return columns.given_columns(table, options)[0] or [columns.text_column(table, taken)]
+        return columns.given_columns(table, options)[0] or [
+            columns.text_column(table, taken, options.former)
+        ]
     except columns.FoundPair as found:
         return columns.given_columns(table, found.accept(options))[0]
 
@@ -123,16 +154,35 @@ class _Row(NamedTuple):
     lacks: str  # such as "no label"; "blank" if it has neither a text nor a label
     place: tuple[Any, Any, Any]  # its task, its sheet and its split
     group: str | None
-    answers: list[Any]  # one for each log
+    answers: tuple[Any, ...]  # one for each log
 
 
 def read_rows(path: str | Path, wanted: Wanted) -> FileRows:
     "The rows of a file that an audit judges, or takes as the training rows."
+    try:
+        return _read_rows(path, wanted)
+    except columns.FoundLists:
+        if wanted.options.multi_label is not None:
+            raise
+        return _read_rows(path, replace(wanted, options=replace(wanted.options, multi_label=True)))
+
+
+def _places(sheets: list[str]) -> list[tuple[str, str]]:
+    "The task and the split that each sheet's name says; either may be empty."
+    if len(sheets) == 1:
+        return [("", "")]
+    found = tasks_and_splits([(name,) for name in sheets], "")
+    return [
+        (task, split if task_and_split((name,), "")[1] == split else "")
+        for name, (task, split) in zip(sheets, found, strict=True)
+    ]
+
+
+def _read_rows(path: str | Path, wanted: Wanted) -> FileRows:
     sheets = _sheets(path, wanted)
-    places = tasks_and_splits([(name,) for name in sheets], "") if len(sheets) > 1 else [("", "")]
     rows = _within_limit(
         row
-        for (table, layout), place in zip(sheets.values(), places, strict=True)
+        for (table, layout), place in zip(sheets.values(), _places([*sheets]), strict=True)
         for row in _sheet_rows(table, layout, wanted, *place)
     )
     rows, notes = _kept(rows, wanted.training, path)
@@ -147,6 +197,12 @@ def read_rows(path: str | Path, wanted: Wanted) -> FileRows:
     logs = [_as_logged([row.answers[at] for row in rows]) for at in range(len(wanted.logs))]
     texts = [row.text for row in rows]
     labels = [row.label for row in rows] if layout.label else None
+    if wanted.options.multi_label is None and not layout.multi_label:
+        answers = {one for log in logs for one in log[:1000] if isinstance(one, str)}
+        if labels:
+            columns.check_for_lists(set(labels) - {None, *layout.classes}, str(path))
+        elif are_lists(answers):
+            raise columns.FoundLists
     return FileRows(texts if any(texts) or not logs else None, labels, groups, logs, notes)
 
 
@@ -160,7 +216,7 @@ def _kept(rows: list[_Row], training: bool, path: Any) -> tuple[list[_Row], list
     }
     if training:
         other = {place for place in present if place[2] in ("val", "test")}
-    unusable = {"three stars", "blank", *(["no label", "no text"] if training else [])}
+    unusable = {"three stars", "blank", REJECTED, *(["no label", "no text"] if training else [])}
     kept, left_out = [], Counter[str]()
     for row in rows:
         if row.place in other or row.lacks in unusable:
@@ -176,35 +232,50 @@ def _kept(rows: list[_Row], training: bool, path: Any) -> tuple[list[_Row], list
 # %% ../../nbs/tables/09_whole_file.ipynb #53d6d6ed
 def _sheet_rows(table: Table, layout: Layout, wanted: Wanted, sheet: str, split: str) -> list[_Row]:
     "`sheet` and `split` are what the sheet's name says."
-    multi_label, labelled = layout.multi_label, lru_cache(2**16)(partial(label_of, layout))
     group_at = column_named(table, "group", wanted.group) if wanted.group else None
     task_at, split_at = (None if at == group_at else at for at in (layout.task, layout.split))
     logs = [column_named(table, "column", name) for name in wanted.logs]
-    split = "" if sheet and split == "train" else split  # which a sheet that names no split gets
+    used = [*layout.label, *logs, *(at for veto in layout.vetoes for at in veto.columns)]
+    used = list({*used, *(at for at in (group_at, task_at, split_at) if at is not None)})
     cached_name = lru_cache(2**16)(lambda text, at: class_name(text, table.declared(at)) or None)
+    shared_place = cache(lambda *place: place)
 
     def name(row: Row, at: int | None) -> Any:
-        return None if at is None else cached_name(label_cell(row[at], False), at)
+        return None if at is None else cached_name(label_cell(row[at], False, at not in logs), at)
 
     def listed(row: Row, at: int) -> list[str] | None:
         return None if (own := listed_labels(row[at], layout.classes)) is None else list(own)
 
-    def read(row: Row) -> _Row:
-        text = text_of(row, layout.text) if layout.text else ""
-        label, lacks = labelled(*[label_cell(row[at], multi_label) for at in layout.label])
-        given = None if lacks else list(label) if multi_label else label
-        if not (logs or whole_text(text)):
-            lacks = "blank" if lacks else "no text"
-        own = name(row, split_at)
-        place = name(row, task_at), sheet or None, SPLITS.get(key(own), split) if own else split
-        answers = [listed(row, at) if multi_label else name(row, at) for at in logs]
-        return _Row(
-            text if layout.text else None, given, lacks, place, name(row, group_at), answers
-        )
+    def meaning(*values: Any) -> tuple[Any, ...]:
+        "All of a `_Row` but its text, from the cells that are `used`."
+        row: Any = dict(zip(used, values, strict=True))
+        cells, vetoed = label_cells(row, layout)
+        label, lacks = ("", vetoed) if vetoed else labelled(*cells)
+        given = None if lacks else list(label) if layout.multi_label else label
+        own = SPLITS.get(key(name(row, split_at) or ""), split)
+        place = shared_place(name(row, task_at), sheet or None, own)
+        answers = tuple((listed if layout.multi_label else name)(row, at) for at in logs)
+        return given, lacks, place, name(row, group_at), answers
 
-    *rows, last = _within_limit(table.map(read))
-    is_total = TOTAL.fullmatch(key(str(last.text)))
-    return [*rows, last._replace(lacks="blank") if is_total else last]
+    # Apart from the text, there are few different cells.
+    labelled = lru_cache(2**16)(partial(label_of, layout))
+    remembered = lru_cache(2**14, typed=True)(meaning)
+
+    def read(row: Row) -> _Row:
+        text = text_of(row, layout.text) if layout.text else None
+        values = [row[at] for at in used]
+        try:
+            found = _Row(text, *remembered(*values))
+        except TypeError:  # a list or an object is no key
+            found = _Row(text, *meaning(*values))
+        if logs or (text and whole_text(text)):
+            return found
+        return found._replace(lacks="blank" if found.lacks else "no text")
+
+    rows = _within_limit(table.map(read))
+    if TOTAL.fullmatch(key(str(rows[-1].text))):
+        rows[-1] = rows[-1]._replace(lacks="blank")
+    return rows
 
 
 def _as_logged(answers: list[Any]) -> list[Any]:
@@ -220,21 +291,18 @@ def _as_logged(answers: list[Any]) -> list[Any]:
 
 # %% ../../nbs/tables/09_whole_file.ipynb #c0b57fa9
 def _sheets(path: str | Path, wanted: Wanted) -> dict[str, tuple[Table, Layout]]:
-    "Each table that has rows to judge. A short one with none of the columns is a page of notes."
-    tables, found = _tables(path, wanted.options, wanted.logs), {}
-    longest = max(tables.values(), key=lambda table: len(table.head))
+    "Each table that has rows to judge."
+    tables = _data_sheets(_tables(path, wanted.options, wanted.logs, wanted.group))
+    longest, found = _longest(tables), {}
     main = _layout(longest, wanted)
     for name, table in tables.items():
         try:
             layout = main if table is longest else _layout(table, wanted)
             if bool(layout.label) != bool(main.label) or len(layout.text) != len(main.text):
                 raise NoColumn(f"{table.where} lacks the columns of {longest.where}; add them.")
-            found[name] = table, layout
         except NoColumn as error:
-            of_data = TEXTS | set(map(plain, longest.columns))
-            if len(table.head) >= 20 or of_data & set(map(plain, table.columns)):
-                raise
-            notice(f"Left out: {error}")
+            raise NoColumn(f"{error} If the sheet holds no data, hide or delete it.") from None
+        found[name] = table, layout
     return found
 
 
@@ -244,14 +312,19 @@ def _layout(table: Table, wanted: Wanted) -> Layout:
     if len({*logs, *label}) < len(logs) + len(label):
         raise InputError("The old answers, the new answers and the labels need a column each.")
     taken = logs + label + ([column_named(table, "group", wanted.group)] if wanted.group else [])
-    if not logs or TEXTS & set(map(plain, table.columns)):
+    if (
+        text
+        or not logs
+        or TEXTS & set(map(plain, table.columns))
+        or "text" in table.implied.values()
+    ):
         text = _text_columns(table, options, taken)
     classes = {key_of(name) for name in chain(wanted.classes, *map(table.values, logs))}
     if wanted.labelled and not label:
         label = _label_columns(table, text + taken, classes, wanted)
     if options.stars is None and "positive" not in classes:
         options = replace(options, stars=False)
-    layout = columns.layout_of(table, options, text, label, [])
+    layout = columns.layout_of(table, options, text, label, [], taken)
     for guess in columns.guesses(table, layout, wanted.options) if text and label else []:
         notice(guess)
     return layout
@@ -262,15 +335,22 @@ _TRUTHS = {"expected", "true", "truth", "gold", "actual", "correct"}
 
 def _label_columns(table: Table, taken: list[int], classes: set[str], wanted: Wanted) -> list[int]:
     "`classes` are the keys of the models' classes."
-    multi_label = wanted.options.multi_label
+    multi_label = bool(wanted.options.multi_label)
     free = {at: name for at, name in enumerate(table.columns) if at not in taken}
     named_so = _LABEL_NAMES & set(map(plain, free.values()))
-    if wanted.training or named_so or any(map(table.declared, free)):
+    implied = {table.implied.get(at) for at in free if table.values(at, lists=True)}
+    if (
+        wanted.training
+        or named_so
+        or implied & (_LABEL_NAMES - RATINGS)
+        or any(map(table.declared, free))
+    ):
         return columns.label_columns(table, taken, multi_label)
     if multi_label and (indicators := [at for at in free if key_of(free[at]) in classes]):
         return indicators
-    repeating = columns.repeating(table, list(free), multi_label)
-    values = {at: set(table.values(at, multi_label)) for at in repeating}
+    lists = wanted.options.multi_label is not False
+    repeating = columns.repeating(table, list(free), lists)
+    values = {at: {*table.values(at, lists), *table.values(at)} for at in repeating}
     found = [at for at, own in values.items() if classes & set(map(key_of, own))]
     positions = set(range(len(wanted.classes)))
     found = found or [at for at, own in values.items() if set(map(number, own)) <= positions]
@@ -288,11 +368,12 @@ def _label_columns(table: Table, taken: list[int], classes: set[str], wanted: Wa
 # %% ../../nbs/tables/09_whole_file.ipynb #af67cb47
 def rows_of_format_1(path: str | Path, wanted: Wanted) -> list[Any]:
     "Texts, labels and groups."
+    wanted = replace(wanted, options=replace(wanted.options, former=True))
     options, group = wanted.options, wanted.group
-    table = _main_table(path, options)
+    table = _longest(_tables(path, options))
     has_labels = options.label or set(map(plain, table.columns)) & _LABEL_NAMES
     if not (has_labels or wanted.training or group):
-        return [read_texts(path, options.text, options.encoding), None, None]
+        return [_texts(table, options), None, None]
     layout = _layout(table, replace(wanted, labelled=bool(has_labels or wanted.training)))
     layout = layout._replace(task=column_named(table, "group", group) if group else None)
     usable = {"", "no task", *["no label"] * (not layout.label)}
