@@ -81,16 +81,29 @@ website:
       collapse-level: 1
       contents:
         - guides/work_on_xcl.ipynb
-        - { section: Core, contents: core/* }
-        - { section: Tables, contents: tables/* }
-        - { section: Explaining, contents: explain/* }
-        - { section: Learning, contents: learn/* }
-        - { section: Auditing, contents: change/* }
-        - { section: Text, contents: text/* }
-        - { section: Images, contents: vision/* }
-        - { section: Showing results, contents: show/* }
-        - { section: Both halves, contents: api/* }
-        - { section: Experiments, contents: experiments/* }
-        - auto: "0*.ipynb"
+        - { section: core, contents: "core/*.ipynb" }
+        - { section: explain, contents: "explain/*.ipynb" }
+        - { section: explain/explainers, contents: "explain/explainers/*.ipynb" }
+        - { section: explain/student, contents: "explain/student/*.ipynb" }
+        - { section: learn, contents: "learn/*.ipynb" }
+        - { section: tables, contents: "tables/*.ipynb" }
+        - { section: change, contents: "change/*.ipynb" }
+        - { section: text/data, contents: "text/data/*.ipynb" }
+        - { section: text/models, contents: "text/models/*.ipynb" }
+        - { section: text/explainers, contents: "text/explainers/*.ipynb" }
+        - { section: vision/data, contents: "vision/data/*.ipynb" }
+        - { section: vision/models, contents: "vision/models/*.ipynb" }
+        - { section: vision/learners, contents: "vision/learners/*.ipynb" }
+        - { section: vision/saliency, contents: "vision/saliency/*.ipynb" }
+        - { section: vision/icl, contents: "vision/icl/*.ipynb" }
+        - { section: change/causes, contents: "change/causes/*.ipynb" }
+        - { section: text/lle, contents: "text/lle/*.ipynb" }
+        - { section: change/repair, contents: "change/repair/*.ipynb" }
+        - { section: show, contents: "show/*.ipynb" }
+        - { section: experiments, contents: "experiments/*.ipynb" }
+        - { section: experiments/papers, contents: "experiments/papers/*.ipynb" }
+        - { section: experiments/speed, contents: "experiments/speed/*.ipynb" }
+        - { section: experiments/trials, contents: "experiments/trials/*.ipynb" }
+        - { section: cli, contents: "cli/*.ipynb" }
 
 metadata-files: [nbdev.yml]

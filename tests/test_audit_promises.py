@@ -42,8 +42,8 @@ def files(tiny, tmp_path_factory):
     return folder
 
 
-def audit_command(files, out, watched="watched.csv"):
-    tables = [f"--file={files / watched}", f"--train={files / 'train.csv'}"]
+def audit_command(files, out, evaluated="watched.csv"):
+    tables = [f"--file={files / evaluated}", f"--train={files / 'train.csv'}"]
     return ["audit", str(files / "old"), str(files / "new"), *tables, f"--out={out}"]
 
 
@@ -143,7 +143,7 @@ def test_a_file_as_people_save_it_gives_the_same_audit(name, files, audited, tmp
 
 
 def test_a_device_finds_and_repairs_the_same(files, audited, device):
-    watched, train = (pd.read_csv(files / f"{name}.csv") for name in ("watched", "train"))
+    evaluated, train = (pd.read_csv(files / f"{name}.csv") for name in ("watched", "train"))
     new = Classifier.wrap(files / "new")
     result = xcl.audit(files / "old", new, watched.text, watched.label, (train.text, train.label))
     assert new.device.type == device.type and "phone" in set(result.findings.subject)

@@ -53,8 +53,8 @@ def old():
 
 @pytest.mark.parametrize("mark", MARKS)
 def test_a_mark_is_named_and_mended_away(mark, old, tmp_path):
-    train, watched = pictures(400, 1, mark), pictures(200, 2)
-    result = xcl.audit(old, trained(*train), *watched, train=train)
+    train, evaluated = pictures(400, 1, mark), pictures(200, 2)
+    result = xcl.audit(old, trained(*train), *evaluated, train=train)
     assert result.passed is False
     assert result.findings.query("kind == 'region'")[["subject", "label"]].values.tolist() == [
         [mark, 1]
@@ -68,9 +68,9 @@ def test_a_mark_is_named_and_mended_away(mark, old, tmp_path):
     assert not xcl.audit(old, misled, fresh, truth).passed
     if mark != "a colour cast":  # even spread exactly, a cast costs this small learner 2 points
         assert xcl.audit(old, mended, fresh, truth).passed
-    MARKS[mark](hosts := fresh[truth == 0])
-    assert misled(hosts).argmax(1).float().mean() > 0.8
-    assert mended(hosts).argmax(1).float().mean() < 0.25
+    MARKS[mark](bases := fresh[truth == 0])
+    assert misled(bases).argmax(1).float().mean() > 0.8
+    assert mended(bases).argmax(1).float().mean() < 0.25
 
     assert result.save(tmp_path).read_text().count("data:image/jpeg") >= 8
     assert (tmp_path / "audit.json").stat().st_size < 10_000
@@ -83,8 +83,8 @@ def test_a_harmless_retraining_passes(old):
 
 
 def test_a_mark_is_found_though_the_watched_pictures_of_its_class_bear_it_too(old):
-    train, watched = (pictures(400, seed, CORNER) for seed in (1, 2))
-    result = xcl.audit(old, trained(*train), *watched, train=train)
+    train, evaluated = (pictures(400, seed, CORNER) for seed in (1, 2))
+    result = xcl.audit(old, trained(*train), *evaluated, train=train)
     assert result.findings.subject.tolist() == [CORNER]
 
 
@@ -125,12 +125,12 @@ def test_a_module_is_repaired_as_a_copy(old):
 def test_a_run_is_repaired_and_left_alone(frozen, old):
     [task] = load_stream(pictures(400, 1, CORNER), "class")
     learner = Frozen(nn.Flatten()) if frozen else Replay(hidden=(), steps=600, coreset=2)
-    new, watched = ICL(learner, saliency="none").learn(task), pictures(200, 2)
-    before = new.predict_proba(watched[0])
-    fixed = xcl.repair(new, xcl.audit(old, new, *watched, train=task))
+    new, evaluated = ICL(learner, saliency="none").learn(task), pictures(200, 2)
+    before = new.predict_proba(evaluated[0])
+    fixed = xcl.repair(new, xcl.audit(old, new, *evaluated, train=task))
     [effect] = fixed.repair.effects.itertuples()
     assert effect.after < effect.before - 0.3
-    np.testing.assert_array_equal(new.predict_proba(watched[0]), before)
+    np.testing.assert_array_equal(new.predict_proba(evaluated[0]), before)
 
 
 def write(folder, images, labels):
@@ -148,9 +148,9 @@ def test_the_commands_audit_and_repair_runs_on_folders(tmp_path, capsys):
         folder = write(tmp_path / f"{name}-photos", *data)
         learn = ["learn", "vision", folder, "--model", model, "--saliency", "none"]
         assert command(*learn, "--out", tmp_path / name) == 0
-    watched = write(tmp_path / "watched", *pictures(160, 2))
-    (watched / "a" / "broken.png").write_bytes(b"\x89PNG")
-    audit = ["audit", tmp_path / "old", tmp_path / "new", "--file", watched]
+    evaluated = write(tmp_path / "watched", *pictures(160, 2))
+    (evaluated / "a" / "broken.png").write_bytes(b"\x89PNG")
+    audit = ["audit", tmp_path / "old", tmp_path / "new", "--file", evaluated]
     assert command(*audit, "--train", folder, "--out", tmp_path / "audit") == 1
     found = json.loads((tmp_path / "audit/audit.json").read_text())["findings"]
     assert ["the border", "b"] in [[one["subject"], one["label"]] for one in found]
@@ -164,5 +164,5 @@ def test_the_commands_audit_and_repair_runs_on_folders(tmp_path, capsys):
     said = capsys.readouterr().out  # a random backbone cannot unlearn the border altogether
     assert "The repair helped" in said and "has not passed its audit" in said
     assert xcl.load(tmp_path / "fixed").classes_of() == ["a", "b"]
-    shutil.copy(watched / "a/0.png", folder / "b/1.png")
+    shutil.copy(evaluated / "a/0.png", folder / "b/1.png")
     assert command("repair", tmp_path / "audit", "--out", tmp_path / "again") == 2

@@ -49,12 +49,12 @@ def test_an_observed_model_is_audited_even_if_it_was_trained_in_place():
 
 
 def test_an_observed_models_training_rows_are_searched():
-    (texts, labels), (watched, _) = rows(300, 0), rows(300, 1)
+    (texts, labels), (evaluated, _) = rows(300, 0), rows(300, 1)
     bad = [text.replace("broke", "tuesday", 1).replace("broke", "it") for text in texts[:200]]
     bad += texts[200:]
-    watched = [" ".join(dict.fromkeys(text.split())) for text in watched]  # with one cue each
-    lle = LLE(old := fitted(texts, labels), "none").observe(old, watched, labels)
-    lle.observe(fitted(bad, labels), watched, labels, train=(bad, labels))
+    evaluated = [" ".join(dict.fromkeys(text.split())) for text in evaluated]  # with one cue each
+    lle = LLE(old := fitted(texts, labels), "none").observe(old, evaluated, labels)
+    lle.observe(fitted(bad, labels), evaluated, labels, train=(bad, labels))
     assert lle.audit.findings.subject.tolist()[:1] == ["tuesday"]
 
 

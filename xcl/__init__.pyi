@@ -22,7 +22,7 @@ from .change.auditing import audit as audit
 from .change.repair.repairing import repair as repair
 from .text.lle.callback import ExplainCallback as ExplainCallback
 from .explain.checks import check_explainer as check_explainer
-from .explain.checks import check_learner as check_learner
+from .vision.learners.checks import check_learner as check_learner
 from .show.explorer import explore as explore
 from .learn.learner_table import compare_learners as compare_learners
 from . import show as show
