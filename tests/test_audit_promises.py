@@ -38,11 +38,11 @@ def files(tiny, tmp_path_factory):
     for name, table in {"old": rows(200, 1), "new": (train := rows(200, 2, True))}.items():
         FrozenClassifier(encoder, size=256).add(table.text, table.label).save(folder / name)
     train.to_csv(folder / "train.csv", index=False)
-    rows(200, 3).to_csv(folder / "watched.csv", index=False)
+    rows(200, 3).to_csv(folder / "evaluated.csv", index=False)
     return folder
 
 
-def audit_command(files, out, evaluated="watched.csv"):
+def audit_command(files, out, evaluated="evaluated.csv"):
     tables = [f"--file={files / evaluated}", f"--train={files / 'train.csv'}"]
     return ["audit", str(files / "old"), str(files / "new"), *tables, f"--out={out}"]
 
@@ -136,19 +136,21 @@ SAVED = {
 
 @pytest.mark.parametrize("name", SAVED)
 def test_a_file_as_people_save_it_gives_the_same_audit(name, files, audited, tmp_path):
-    SAVED[name](pd.read_csv(files / "watched.csv"), tmp_path / name)
+    SAVED[name](pd.read_csv(files / "evaluated.csv"), tmp_path / name)
     assert main([*audit_command(files, tmp_path / "out", tmp_path / name), "--group=shop"]) == 1
     found, clean = (json.loads((f / "audit.json").read_text()) for f in (tmp_path / "out", audited))
     assert (found["findings"], found["classes"]) == (clean["findings"], clean["classes"])
 
 
 def test_a_device_finds_and_repairs_the_same(files, audited, device):
-    evaluated, train = (pd.read_csv(files / f"{name}.csv") for name in ("watched", "train"))
+    evaluated, train = (pd.read_csv(files / f"{name}.csv") for name in ("evaluated", "train"))
     new = Classifier.wrap(files / "new")
-    result = xcl.audit(files / "old", new, watched.text, watched.label, (train.text, train.label))
+    result = xcl.audit(
+        files / "old", new, evaluated.text, evaluated.label, (train.text, train.label)
+    )
     assert new.device.type == device.type and "phone" in set(result.findings.subject)
     fixed = xcl.repair(new, result)
-    assert np.mean(fixed.predict(watched.text) == watched.label) > 0.97
+    assert np.mean(fixed.predict(evaluated.text) == evaluated.label) > 0.97
 
 
 def test_what_a_killed_repair_left_is_deleted(audited, tmp_path):
