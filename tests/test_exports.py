@@ -169,6 +169,8 @@ def test_a_task_that_nobody_or_no_majority_labelled_has_no_label(tmp_path, label
         ("Review status", "approved", "rejected"),
         ("is_skipped", False, True),
         ("was_cancelled", None, 1),
+        ("keep", "yes", "no"),
+        ("meta", {"status": "accepted"}, {"status": "skipped"}),
     ],
 )
 def test_rows_that_do_not_count(tmp_path, column, good, bad):
@@ -250,3 +252,16 @@ def test_a_run_that_began_with_the_first_reader_keeps_its_rows(tmp_path):
     now = stream_for_run(path, {})
     assert now.classes == ["billing", "login", "urgent"] and sum(map(len, now[0].splits)) == 13
     assert stream_for_run(path, now.options)[0].fingerprint() == now[0].fingerprint()
+
+
+def test_one_record_is_no_wrapper_and_a_remark_is_no_text(tmp_path):
+    task = records("label studio")[0]
+    task["annotations"][1]["result"].append({"value": {"text": ["A long remark. " * 20]}})
+    assert read_texts(saved(tmp_path, task)) == TEXTS[:1]
+    assert read_texts(saved(tmp_path, records("prodigy")[0])) == TEXTS[:1]
+
+
+def test_a_path_reaches_labels_that_begin_late(tmp_path):
+    tasks = [{"data": {"text": "New"}, "annotations": []}] * 1000 + records("label studio")
+    found = pairs(saved(tmp_path, tasks), label="annotations.result.value.choices")
+    assert [text for text, _ in found] == TEXTS

@@ -747,3 +747,10 @@ def test_a_stray_cell_is_named_before_the_sheet_is_read(tmp_path, monkeypatch):
     book.save(path)
     monkeypatch.setattr("xcl.tables.file_formats.CalamineWorkbook", None)
     assert "stray cell at Z1048576" in refusal(path)
+
+
+def test_a_folder_that_is_named_as_a_set_is_not_passed_over(save, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save("sample/mine.csv", numbered(20))
+    assert "write './sample'" in refusal("sample")
+    assert list(sizes(load_stream("./sample"))) == ["mine"]

@@ -129,7 +129,7 @@ PAIRS += product(["question", "query"], ["passage", "context", "answer"])
 
 def known_pair(names: Sequence[str]) -> list[str]:
     "The two `names` that are known as a pair, in their usual order; else none."
-    spelled = {plain(name): name for name in names}
+    spelled = {plain(name.rpartition(".")[2]): name for name in names}
     found = [pair for pair in PAIRS if set(pair) <= set(spelled)]
     return [spelled[name] for name in found[0]] if len(found) == 1 else []
 

@@ -182,6 +182,11 @@ def records_in(document: Any) -> list[Any]:
         with suppress(TypeError, ValueError):  # orient="split"
             return [dict(zip(map(str, names), row, strict=True)) for row in document["data"]]
     parts = list(document.values())
+    if any(
+        isinstance(one, dict) and type(one.get("text")) is str
+        for one in (document, document.get("data"))
+    ):
+        return [document]  # one record, whatever lists it holds
     if all(isinstance(part, dict) for part in parts) and len(parts) > 1:
         if _are_row_keys(document, parts[0]):
             return parts

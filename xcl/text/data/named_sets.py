@@ -22,12 +22,12 @@ from urllib.request import urlopen
 import xcl
 from ...core.display import progress
 from ...core.downloads import cache_folder, download, find_file
-from ...core.errors import InputError, first_line, notice
+from ...core.errors import InputError, first_line
 from ...core.writing import replacing
 from ...tables.cells import cell, polarity
 from ...tables.columns import column_named
 from ...tables.file_formats import from_records, read_file
-from ...tables.folders import NamedSet
+from ...tables.folders import NamedSet, table_files
 from ...tables.table import Table
 
 # %% ../../../nbs/text/data/02_named_sets.ipynb #e394168a
@@ -129,9 +129,13 @@ def banking_tables() -> Iterator[tuple[str, str, Table]]:
         yield "banking77", split, read_file(path, encoding="utf_8")[""]
 
 # %% ../../../nbs/text/data/02_named_sets.ipynb #50d5ce66
-def named_sets(source: Any) -> dict[str, NamedSet]:
+def named_sets(source: Any, former: bool = False) -> dict[str, NamedSet]:
     "The names that stand for a set when `source` is read."
     sets: dict[str, NamedSet] = {"sample": lambda: SAMPLE, "amazon": amazon_tables}
-    if isinstance(source, str) and source in sets and os.path.isdir(source):
-        notice(f"{source!r} is xcl's named set; write './{source}' for your folder.")
+    if isinstance(source, str) and source in sets and not former:
+        if table_files(Path(source)) and not Path(source, "run.json").exists():
+            raise InputError(
+                f"{source!r} is both xcl's named set and a folder of tables here; write "
+                f"'./{source}' for the folder, or work in another directory for the set."
+            )
     return sets if os.path.exists("banking77") else sets | {"banking77": banking_tables}

@@ -21,7 +21,8 @@ def inspect(
     **options: Any,  # those of `load_stream`
 ) -> Inspection:
     "What `load_stream` would read, given the same arguments."
-    chosen, sets = Options(**options), named_sets(source)
+    chosen = Options(**options)
+    sets = named_sets(source, chosen.former)
     if isinstance(source, str) and source == "banking77" and source in sets:
         chosen = replace(chosen, classes_per_task=chosen.classes_per_task or 11)
     return Inspection(source, Walk(chosen, sets))
