@@ -132,10 +132,10 @@ def banking_tables() -> Iterator[tuple[str, str, Table]]:
 def named_sets(source: Any, former: bool = False) -> dict[str, NamedSet]:
     "The names that stand for a set when `source` is read."
     sets: dict[str, NamedSet] = {"sample": lambda: SAMPLE, "amazon": amazon_tables}
-    if isinstance(source, str) and source in sets and not former:
-        if table_files(Path(source)) and not Path(source, "run.json").exists():
-            raise InputError(
-                f"{source!r} is both xcl's named set and a folder of tables here; write "
-                f"'./{source}' for the folder, or work in another directory for the set."
-            )
+    named = isinstance(source, str) and source in sets and not former
+    if named and table_files(Path(source)) and not Path(source, "run.json").exists():
+        raise InputError(
+            f"{source!r} is both xcl's named set and a folder of tables here; write "
+            f"'./{source}' for the folder, or work in another directory for the set."
+        )
     return sets if os.path.exists("banking77") else sets | {"banking77": banking_tables}
