@@ -4,7 +4,7 @@ Inside `with Pretend():` torch finds an Apple GPU, the strictest kind, and xcl t
 """
 
 from contextlib import ExitStack, contextmanager
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -19,6 +19,7 @@ needs_gpu = pytest.mark.skipif(not getattr(torch, GPU).is_available(), reason="t
 READS = {"item", "tolist", "numpy", "equal", "allclose"}
 READS |= {"__bool__", "__int__", "__float__", "__index__"}
 CROSSING = {"copy_", "__getitem__", "__setitem__", "__set__", "_has_compatible_shallow_copy_type"}
+CROSSING |= {"grad"}  # autograd follows a graph from one device to another
 RANDOM = ("rand", "normal", "uniform", "bernoulli", "multinomial", "dropout", "scaled_dot")
 PLACE = {Tensor.device.__get__: FAR, Tensor.is_cpu.__get__: False, Tensor.is_mps.__get__: True}
 
@@ -42,10 +43,13 @@ def index_waits(index):
 
 
 class Pretend(TorchFunctionMode):
-    """Counts the host's `waits` for the device."""
+    """Counts the host's `waits` for the device.
 
-    def __init__(self, doubles=False):
-        self.doubles, self.waits, self.unfinished = doubles, 0, []
+    A `fault` is "kernels", for a card too old for torch, or "driver", for one that cannot start.
+    """
+
+    def __init__(self, doubles=False, fault=None):
+        self.doubles, self.fault, self.waits, self.unfinished = doubles, fault, 0, []
         self.generator = torch.Generator().manual_seed(1)
 
     def __enter__(self):
@@ -58,6 +62,9 @@ class Pretend(TorchFunctionMode):
             "torch.mps.get_rng_state": lambda *_: self.generator.get_state(),
             "torch.mps.set_rng_state": lambda state, *_: self.generator.set_state(state),
         }
+        if self.fault == "driver":  # it is counted all the same
+            stand_ins["torch.backends.mps.is_available"] = lambda: False
+            stand_ins["torch.mps.get_rng_state"] = Mock(side_effect=RuntimeError("old driver"))
         self.patches = ExitStack()
         for name, stand_in in stand_ins.items():
             self.patches.enter_context(patch(name, stand_in))
@@ -86,6 +93,8 @@ class Pretend(TorchFunctionMode):
                 self.waits += name in ("tensor", "as_tensor")
         if not far:
             return func(*args, **kwargs)
+        if self.fault and not name.startswith(("empty", "__get")):
+            raise RuntimeError("no kernel image is available for execution on the device")
         with self.own_generator(any(word in name for word in RANDOM)):
             result = func(*args, **kwargs)
         for made in tensors_in(result):
@@ -107,6 +116,10 @@ class Pretend(TorchFunctionMode):
             if not is_far(args[0]) and any(map(is_far, tensors_in(args[1]))):
                 raise RuntimeError("indices should be on the same device as the indexed tensor")
             self.waits += index_waits(args[1])
+        if name.startswith("adaptive_") and name.endswith("pool2d"):
+            sides = zip(args[0].shape[-2:], np.broadcast_to(args[1], 2), strict=True)
+            if any(max(pair) % min(pair) for pair in sides):
+                raise RuntimeError("Adaptive pool MPS: input sizes must be divisible by outputs")
         if name in READS:
             self.wait()
 

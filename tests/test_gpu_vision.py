@@ -2,11 +2,13 @@
 
 from copy import deepcopy
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
 import torch
-from pretend import FAR, GPU, needs_gpu, waits
+from pretend import FAR, GPU, HOST, needs_gpu, waits
+from test_photo_audit import CORNER, MARKS, pictures, trained
 from torch import nn
 
 import xcl
@@ -14,7 +16,22 @@ from xcl import InputError
 from xcl.experiments.papers import original_vcl
 from xcl.experiments.papers.original_vcl import OriginalVCL
 from xcl.experiments.papers.side_by_side import fit_together
-from xcl.vision import EWC, ICL, PDA, VCL, FineTune, Joint, Replay, fsm, load_stream, ssr
+from xcl.vision import (
+    EWC,
+    ICL,
+    PDA,
+    VCL,
+    FineTune,
+    Frozen,
+    GradCAM,
+    ImageClassifier,
+    Joint,
+    Replay,
+    Student,
+    fsm,
+    load_stream,
+    ssr,
+)
 from xcl.vision.data.images import batch_numbers
 from xcl.vision.learners import learner as learners
 from xcl.vision.learners.vcl import BayesianLinear, BayesianNet
@@ -83,7 +100,7 @@ def test_a_run_answers_alike_on_another_device(kind, options, device, tmp_path):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="graphs are CUDA's")
 def test_recorded_steps_of_stacked_seeds_learn_what_plain_steps_do(monkeypatch):
-    def trained():
+    def learned():
         torch.manual_seed(0)
         layers = [[BayesianLinear(64, 8, 1e-12), BayesianLinear(8, 4, 1e-12)] for _ in range(2)]
         nets = [BayesianNet(own).cuda() for own in layers]
@@ -93,9 +110,9 @@ def test_recorded_steps_of_stacked_seeds_learn_what_plain_steps_do(monkeypatch):
         return nets[1].gaussians[0].mean
 
     monkeypatch.setattr(torch, "randperm", lambda size, device: torch.arange(size, device=device))
-    recorded = trained()
+    recorded = learned()
     monkeypatch.setattr(original_vcl, "Recorded", lambda step: step)
-    torch.testing.assert_close(recorded, trained(), atol=2e-3, rtol=0)
+    torch.testing.assert_close(recorded, learned(), atol=2e-3, rtol=0)
 
 
 @each_learner
@@ -154,9 +171,9 @@ def test_a_batch_that_does_not_fit_is_halved_and_stays_so(make):
 
 def test_predictions_are_halved_and_training_names_its_remedy():
     first, second = load_stream((IMAGES, LABELS))
-    icl = ICL(Replay(model := cnn(), 10, **QUICK), None, **FEW).learn(first)
+    icl = ICL(Replay(cnn(), 10, **QUICK), None, **FEW).learn(first)
     on_a_mac = RuntimeError("MPS backend out of memory")
-    expected, failed = icl.predict_proba(IMAGES), cramped(model, 7, on_a_mac)
+    expected, failed = icl.predict_proba(IMAGES), cramped(icl.learner.model, 7, on_a_mac)
     with pytest.raises(InputError, match="lower the learner's batch_size"):
         icl.learn(second)
     np.testing.assert_allclose(icl.predict_proba(IMAGES), expected, atol=1e-5)
@@ -204,3 +221,77 @@ def test_a_model_may_use_cudnns_flags():
 
     found = PDA(flagged, IMAGES, 3, 5).explain(IMAGES[:1]).maps
     np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@each_model
+def test_a_model_on_another_device_follows_its_training(make, device):
+    model, images = make(), IMAGES[:3]
+    there, pda = ImageClassifier(model, device=device), PDA(model, IMAGES, 3, 5, device=device)
+    cam = GradCAM(model, device=device)
+    for _ in range(2):
+        np.testing.assert_allclose(there.logits(images), model(images).detach(), atol=1e-5)
+        here = PDA(model, IMAGES, 3, 5).explain(images).maps
+        np.testing.assert_allclose(pda.explain(images).maps, here, atol=1e-4)
+        if make is cnn:
+            here = GradCAM(model).explain(images).maps
+            np.testing.assert_allclose(cam.explain(images).maps, here, atol=1e-5)
+        with torch.no_grad():
+            model[-1].weight[1, 1:3] += 5
+    assert model[-1].weight.device == HOST
+
+
+def test_a_repair_on_another_device_returns_what_it_trained(device):
+    train = pictures(400, 1, CORNER)
+    old, new = trained(*pictures(400, 0)), trained(*train)
+    result = xcl.audit(old, new, *pictures(200, 2), train=train, device=device)
+    fixed = xcl.repair(new, result, device=device, epochs=20, lr=3e-3)
+    marked, labels = pictures(200, 4)
+    MARKS[CORNER](marked)
+    before, after = ((model(marked).argmax(1) == labels).float().mean() for model in (new, fixed))
+    assert after > before + 0.1 and fixed[1].weight.device == new[1].weight.device == HOST
+
+
+@pytest.mark.parametrize("kind", [FineTune, EWC, Replay, Joint, Frozen])
+def test_a_learner_leaves_the_users_module_as_it_was(kind, device):
+    model = cnn().insert(1, nn.BatchNorm2d(4)).train()
+    before = deepcopy(model.state_dict())
+    options = {"coreset": 4} if kind is Replay else {"fisher_samples": 2} if kind is EWC else {}
+    learner = Frozen(model) if kind is Frozen else kind(model, epochs=1, **options)
+    icl = ICL(learner, None, "gradcam", **FEW)
+    for task in load_stream((IMAGES, LABELS), "class"):
+        icl.learn(task)
+    assert icl.device.type == device.type and icl.learner is learner and learner.head_count == 1
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert all(layer.training for layer in model) and model[0].weight.grad is None
+
+    answers = icl.predict_proba(IMAGES)
+    nn.init.zeros_(model[0].weight)  # nor does the run depend on it any longer
+    np.testing.assert_array_equal(icl.predict_proba(IMAGES), answers)
+
+
+@each_learner
+def test_a_trained_learner_goes_on_on_another_device_and_stays_as_it_was(kind, options, device):
+    first, second = load_stream((IMAGES, LABELS))
+    live = ICL(kind(**QUICK | {"epochs": 2}, **options, device="cpu"), None, "none").learn(first)
+    before = live.predict_proba(IMAGES)
+    other = ICL(live.learner, None, "none", device=device).learn(second)
+    assert other.learner.logits(IMAGES, 0).device.type == device.type
+    np.testing.assert_array_equal(live.predict_proba(IMAGES), before)
+
+
+def test_a_student_pools_a_map_of_any_size(device):
+    layers = nn.Conv2d(1, 4, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 2)
+    student = Student(nn.Sequential(*layers), device=device, student_epochs=1).fit(IMAGES[:8])
+    assert student.explain(IMAGES[:2]).maps.shape == (2, 8, 8)  # from 8×8 to 7×7 cells
+
+
+def test_steps_are_taken_on_the_gpu_of_the_weights(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_of", current := MagicMock())
+    weight, inside = nn.Parameter(torch.ones(1)), []
+
+    def loss(rows):
+        inside.append(current().__enter__.called and not current().__exit__.called)
+        return weight.sum()
+
+    OriginalVCL(device="cpu").descend(loss, [weight], size=1, epochs=1)
+    assert inside == [True] and current.call_args_list[0].args[0] is weight

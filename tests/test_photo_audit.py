@@ -166,3 +166,13 @@ def test_the_commands_audit_and_repair_runs_on_folders(tmp_path, capsys):
     assert xcl.load(tmp_path / "fixed").classes_of() == ["a", "b"]
     shutil.copy(evaluated / "a/0.png", folder / "b/1.png")
     assert command("repair", tmp_path / "audit", "--out", tmp_path / "again") == 2
+
+
+@pytest.mark.filterwarnings("ignore::xcl.Notice")
+def test_a_repair_does_not_train_on_the_runs_test_pictures(old, monkeypatch):
+    [task] = load_stream(train := pictures(400, 1, CORNER), "class")
+    new, sizes = ICL(Replay(hidden=(), steps=200, coreset=2), saliency="none").learn(task), []
+    result = xcl.audit(old, new, *pictures(200, 2), train=train)
+    monkeypatch.setattr(Replay, "learn", lambda _, images, *rest: sizes.append(len(images)))
+    xcl.repair(new, result)
+    assert sizes == [400 - len(task.test)]

@@ -18,9 +18,11 @@ import xcl
 from xcl import InputError, Notice
 from xcl.cli import main
 from xcl.experiments.speed.photo_bench import PhotoBench
+from xcl.learn.runs import Run, differences
 from xcl.vision import ICL, VCL, Frozen, GradCAM, ImageClassifier, Replay, load_stream
 from xcl.vision.data import photos
-from xcl.vision.models.backbones import Backbone
+from xcl.vision.icl import learning
+from xcl.vision.models.backbones import Backbone, Framing, Standardised
 
 COLOURS = ["blue", "green", "red", "yellow"]
 
@@ -96,17 +98,146 @@ def test_the_commands_learn_explain_and_take_a_new_class(family, folder, tmp_pat
     assert command("explain", run, folder / "red/3.jpg", "--out", tmp_path / "maps") == 0
 
 
-def test_without_a_model_photos_get_a_notice_that_names_it(folder, tmp_path, capsys):
-    quick = ["--learner", "finetune", "--epochs", 1, "--saliency", "none"]
-    for number, size in enumerate([["--size", 8], []]):
-        assert (
-            command("learn", "vision", folder, "--out", tmp_path / f"{number}", *quick, *size) == 0
+@pytest.fixture
+def default_backbone(tmp_path, monkeypatch):
+    model = str(tiny_pretrained(tmp_path / "default", "resnet"))
+    monkeypatch.setattr(learning, "PHOTO_MODEL", model)
+    return model
+
+
+def test_photos_take_a_backbone_in_python_as_on_the_command_line(
+    default_backbone, folder, tmp_path
+):
+    for _ in range(2):
+        assert command("learn", "vision", folder, "--out", tmp_path / "run") == 0
+    stored, files = xcl.load(tmp_path / "run"), sorted(folder.glob("*/0.jpg"))
+    assert stored.describe()["model"] == default_backbone
+    first, second = load_stream(folder)
+    for icl in ICL(), xcl.vision.configure(folder):
+        assert not differences(
+            Run(tmp_path / "run").settings, icl.learn(first).learn(second).describe()
         )
-        assert capsys.readouterr().err.count("--model") == 1
-    assert command("explain", tmp_path / "0", folder / "red/0.jpg") == 2
-    assert (
-        command("explain", tmp_path / "0", folder / "red/0.jpg", "--saliency", "pda", "--json") == 0
+        assert icl.predict(files).tolist() == stored.predict(files).tolist() == COLOURS
+
+    write_photos(folder, ["black"])
+    assert len(ICL().run(load_stream(folder), tmp_path / "run").steps) == 3
+    arrays = load_stream(folder, size=100)[0]
+    for icl in ICL(saliency="none"), xcl.vision.configure(folder, learner="ewc", epochs=1):
+        assert isinstance(icl.learn(arrays).learner, Frozen)
+    assert icl.describe()["head"]["learner"] == "ewc"
+
+
+def test_pixels_are_learned_where_asked_and_a_run_on_them_resumes(
+    folder, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(learning, "PHOTO_MODEL", str(tmp_path))  # no model is there
+    learn = [
+        "learn",
+        "vision",
+        folder,
+        "--learner",
+        "finetune",
+        "--epochs",
+        1,
+        "--saliency",
+        "none",
+    ]
+    assert command(*learn, "--out", tmp_path / "none") == 2
+    assert "--model none" in capsys.readouterr().err
+    assert command(*learn, "--model", "none", "--out", tmp_path / "none") == 0
+    assert command(*learn, "--out", tmp_path / "none") == 0
+    assert command(*learn, "--size", 8, "--out", tmp_path / "small") == 0
+    explain = ["explain", tmp_path / "small", folder / "red/0.jpg", "--json"]
+    assert command(*explain, "--task", 1) == command(*explain, "--saliency", "pda") == 2
+    assert "--task" in capsys.readouterr().err
+    assert command(*explain, "--saliency", "pda", "--task", "red / yellow") == 0
+
+
+def test_cumulative_folders_leak_no_test_photo_and_read_none_more(folder, tmp_path, monkeypatch):
+    weeks, real, reads = tmp_path / "weeks", photos._content, []
+    write_photos(weeks / "1", COLOURS[:2], 20), write_photos(weeks / "2", COLOURS[:2], 40)
+    monkeypatch.setattr(photos, "_content", lambda file: reads.append(file) or real(file))
+    with pytest.warns(Notice, match="left out as copies"):
+        icl = ICL(Frozen(cnn(), size=16), saliency="none").run(load_stream(weeks), tmp_path / "run")
+    assert len(reads) == len(set(reads)) == 120
+    first, second = (
+        [{(f.parent.name, f.name) for f in split.inputs.sources} for split in (t.train, t.test)]
+        for t in load_stream(weeks)
     )
+    tested = second[1] - first[0]
+    assert len(icl.steps[1].test) == len(tested) < len(second[1])
+    assert icl.learning.tasks[1].size == len(second[0] - first[1]) < len(second[0])
+
+
+def noise_photo():
+    return Image.fromarray(np.random.default_rng(0).integers(0, 256, (90, 130, 3), np.uint8))
+
+
+@pytest.mark.parametrize("backend", ["", "Pil"])
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("EfficientNet", {}),
+        ("EfficientNet", {"rescale_offset": True, "rescale_factor": 1 / 127.5}),
+        ("PPLCNet", {}),
+        ("MobileViT", {}),
+        ("DINOv3ViT", {}),
+        ("ConvNext", {}),
+        ("ViT", {"do_rescale": False, "do_normalize": False}),
+    ],
+)
+def test_a_model_gets_what_its_processor_gives(family, settings, backend):
+    name = f"{family}ImageProcessor"
+    processor = getattr(transformers, name + backend, getattr(transformers, name))(**settings)
+    framing, expected = Framing(processor), processor(noise_photo())["pixel_values"][0]
+    model = Standardised(nn.Identity(), framing)
+    np.testing.assert_allclose(model(framing(noise_photo()))[0], expected, atol=1e-4)
+    orange = framing(Image.new("RGB", (50, 50), (255, 102, 0)))  # maps have true colours
+    np.testing.assert_allclose(orange[0, :, 20, 20], [1, 0.4, 0], atol=1e-3)
+
+
+def test_a_processor_that_cannot_be_followed_is_refused():
+    def equalised(picture):
+        pixels = torch.tensor(np.array(picture.resize((8, 8)))).permute(2, 0, 1).float()
+        return pixels - pixels.mean()
+
+    for processor in equalised, transformers.Siglip2ImageProcessor():
+        with pytest.raises(InputError, match="cannot be followed"):
+            Framing(processor)
+
+
+def test_a_module_at_another_size_is_still_standardised(tmp_path):
+    model = transformers.AutoModel.from_pretrained(tiny_pretrained(tmp_path, "resnet"))
+    expected = model(-torch.ones(1, 3, 48, 48)).pooler_output.flatten(1).detach()
+    found = Frozen(model, size=48).features(Image.new("RGB", (60, 60)))
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_run_from_before_timms_crop_was_followed_answers_as_it_did(folder):
+    model, picture = timm.create_model("test_resnet").eval(), noise_photo()
+    frozen, config = Frozen(model), model.pretrained_cfg
+    frozen.load_state_dict({key: frozen.state_dict()[key] for key in ("learner", "backbone")})
+    then = Frozen(
+        nn.Sequential(*list(model.children())[:-1]),
+        size=160,
+        mean=config["mean"],
+        std=config["std"],
+    )
+    np.testing.assert_allclose(frozen.features(picture), then.features(picture), atol=1e-5)
+
+
+def test_captum_may_name_a_layer_of_the_module_that_was_copied(folder):
+    model, task = cnn(2).insert(1, nn.BatchNorm2d(12)), load_stream(folder, size=16)[0]
+    choices = attr.LayerGradCam(model, model[2]), partial(attr.LayerGradCam, layer=model[2])
+    for saliency in choices:
+        icl = ICL(Replay(model, 2, steps=2), None, saliency, summary_images=1).learn(task)
+        own = attr.LayerGradCam(icl.learner.model.eval(), icl.learner.model[2])
+        images = torch.tensor(task.test.inputs[:1] / 255).float()
+        expected = nn.functional.interpolate(own.attribute(images, 1), 16, mode="bilinear")
+        found = icl.explain(images, labels="green").maps
+        np.testing.assert_allclose(found, expected[:, 0].detach(), atol=1e-6)
+    xcl.vision.Captum(attr.InputXGradient(model), images).explain(images, 0)
+    assert model.training and model[1].num_batches_tracked == 0
 
 
 def test_a_pretrained_model_is_fed_as_its_processor_would(folder, tmp_path):
@@ -133,7 +264,7 @@ def test_a_pretrained_model_is_fed_as_its_processor_would(folder, tmp_path):
 def test_a_timm_module_loses_its_classifier_and_keeps_its_preprocessing(folder):
     model = timm.create_model("test_resnet", num_classes=3).eval()
     config = timm.data.resolve_model_data_config(model)
-    picture = Image.new("RGB", (300, 200), "orange")
+    picture = noise_photo()
     given = timm.data.create_transform(**config)(picture)[None]
     expected = model.forward_features(given).mean((2, 3)).detach()
     np.testing.assert_allclose(Frozen(model).features(picture), expected, atol=1e-4)

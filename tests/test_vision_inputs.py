@@ -157,7 +157,7 @@ def test_task_folders_and_a_new_class_that_sorts_first(tmp_path):
 def test_a_photograph_over_the_limit_needs_a_size(tmp_path):
     pictures = [(Image.new("RGB", (1100, 20)), label) for label in [0, 1] * 6]
     with pytest.raises(InputError, match="size="):
-        ICL().learn(load_stream(pictures)[0])
+        ICL(EWC()).learn(load_stream(pictures)[0])
     assert load_stream(pictures, size=(4, 6))[0].train.inputs.shape[1:] == (3, 4, 6)
     with pytest.raises(InputError, match="one sub-folder a class"):
         load_stream(tmp_path)
@@ -341,19 +341,49 @@ def test_learners_and_explainers_find_the_logits(finish):
 def test_frozen_batch_norm_keeps_its_statistics_and_other_batch_norm_learns():
     frozen, free = Odd(), Odd().eval()
     frozen.body[2].eval().requires_grad_(False)
-    for model in (frozen, free):
-        ICL(EWC(model, steps=2), saliency="none").learn(small_task())
+    runs = (
+        ICL(EWC(model, steps=2), saliency="none").learn(small_task()) for model in (frozen, free)
+    )
+    frozen, free = (icl.learner.model for icl in runs)
     assert not frozen.body[2].running_mean.any() and not frozen.body[2].training
     assert free.body[2].running_mean.all()
 
 
 def test_batch_norm_without_statistics_is_named():
     icl = ICL(EWC(Odd(track_running_stats=False), steps=2))
-    with pytest.warns(Notice, match="depend on"), pytest.raises(InputError, match="track_running"):
+    with pytest.raises(InputError, match=r"depend on their batch.*track_running"):
         icl.learn(small_task())
+    with pytest.raises(InputError, match="depend on their batch"):
+        PDA(Odd(track_running_stats=False), noise(9, 1, 8, 8), 2, 4)
 
 
 def test_a_sigmoid_for_each_label_gives_the_models_own_value():
     model, images = Odd(lambda scores: (scores + 3).sigmoid()).eval(), torch.rand(9, 1, 8, 8)
     found = PDA(model, images, 2, 4).explain(images[:2], labels=1)
     np.testing.assert_allclose(found.probabilities, model(images)[:2, 1].detach(), atol=1e-6)
+
+
+def test_a_class_that_cannot_be_read_is_refused(tmp_path):
+    write_classes(tmp_path, ["a", "b"])
+    (tmp_path / "c").mkdir()
+    for name, words in {"1.heic": "Most of .*c is among", "1.png": "No picture of 'c'"}.items():
+        (file := tmp_path / "c" / name).write_bytes(b"")
+        with pytest.raises(InputError, match=words):
+            load_stream(tmp_path)
+        file.unlink()
+    assert load_stream(tmp_path).classes == ["a", "b"]
+
+
+def test_plain_pixels_are_refused_where_the_model_takes_standardised_ones():
+    plain = noise(30, 1, 8, 8)
+    images = np.float32(plain / 127.5 - 1)
+    pda, bright = PDA(linear(1, 8, 8), images, 2, 4), abs(images[:1])
+    [task] = load_stream((images, np.arange(30) % 2))
+    task.test.inputs[:] = abs(task.test.inputs)  # bright probes do not stop the step
+    icl = ICL(EWC(hidden=(4,), steps=2), summary_images=1, probe_images=1)
+    icl.learn(task)
+    for ask in pda.explain, icl.explain, icl.predict:
+        for wrong in plain, plain / 255:
+            with pytest.raises(InputError, match="alike"):
+                ask(wrong)
+        assert len(ask(np.concatenate([bright, images[:1]]))) == 2

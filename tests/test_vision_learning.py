@@ -84,7 +84,7 @@ def test_an_interrupted_step_leaves_no_trace(make, monkeypatch):
 
 
 def test_a_plain_task_is_answered_in_its_own_numbers():
-    icl = ICL(LEARNERS["replay"](), None, **FEW)
+    icl = ICL(LEARNERS["replay"](), None, overlap="keep", **FEW)
     for name, labels in {"a": [3, 7], "b": [10, 42]}.items():
         images, labels = stripes(labels)
         split = xcl.Split(torch.tensor(images), labels)
@@ -123,7 +123,7 @@ def test_replay_takes_as_many_steps_as_the_new_task_needs():
     model, steps = nn.Sequential(nn.Flatten(), nn.Linear(64, 4)), []
     replay = Replay(model, coreset=3000, epochs=2)
     replay.learn(torch.rand(3000, 1, 8, 8), torch.arange(3000) % 2, head=0, classes=2)
-    model[1].weight.register_hook(steps.append)
+    replay.model[1].weight.register_hook(steps.append)
     with pytest.warns(Notice):
         replay.learn(torch.rand(12, 1, 8, 8), torch.arange(12) % 2, head=1, classes=2)
     assert len(steps) == 2
@@ -230,3 +230,58 @@ def test_several_labels_an_image_are_refused():
     with pytest.raises(xcl.InputError, match=r"^Task 'tags' has several labels an image.*class\.$"):
         icl.learn(xcl.Task("tags", split, split, split))
     assert (icl.steps, icl.learning.catalogue.heads) == ([], [])
+
+
+def test_a_run_with_a_head_for_each_task_asks_which():
+    stream, make = three_tasks(), LEARNERS["replay"]
+    icl, images = ICL(make(), None, **FEW).learn(stream[0]).learn(stream[1]), stream[0].test.inputs
+    for ask in icl.predict, icl.predict_proba, icl.explain, lambda _: xcl.vision.GradCAM(icl):
+        with pytest.raises(InputError, match=r"give task=.*'3 / 7 / 8', '10 / 42'"):
+            ask(images)
+    with pytest.raises(InputError, match=r"predictor\(head\)"):
+        xcl.vision.ImageClassifier.wrap(icl.learner)
+    truth, whole = stream[0].test.named(stream.classes), ICL(make(), None, **FEW)
+    for task in three_tasks("class")[:2]:
+        whole.learn(task)
+    assert icl.predict(images, "3 / 7 / 8").tolist() == whole.predict(images).tolist() == truth
+
+
+@pytest.mark.parametrize("make", [LEARNERS["finetune"], NearestMean])
+def test_two_runs_never_train_one_learner(make, tmp_path):
+    learner, (first, second, _) = make(), three_tasks()
+    one, other = (ICL(learner, None, "none") for _ in range(2))
+    before = one.learn(first).predict_proba(first.test.inputs)
+    other.learn(second).save(tmp_path)
+    xcl.load(tmp_path, learner=learner)
+    assert one.learner is learner
+    np.testing.assert_array_equal(one.predict_proba(first.test.inputs), before)
+
+
+class Remembering(NearestMean):
+    def learn(self, images, labels, head, classes):
+        self.seen = [*getattr(self, "seen", []), *images]
+        super().learn(images, labels, head, classes)
+
+
+def test_no_test_image_is_trained_on_though_weeks_are_cumulative_and_splits_overlap(tmp_path):
+    images, labels = stripes(["a", "b"], count=150)
+    weeks = {f"week {n}": (images[: 100 * n], labels[: 100 * n]) for n in (1, 2)}
+    weeks["given"] = {"train": (images[:280], labels[:280]), "test": (images[250:], labels[250:])}
+    stream = load_stream(weeks)
+
+    def leaked(**settings):
+        out, seen = tmp_path / str(len(settings)), []
+        for count in (1, 2, 3):  # resumed at each week
+            icl = ICL(Remembering(), None, "none", **settings).run(stream[:count], out)
+            seen += [image.numpy().tobytes() for image in icl.learner.seen]
+        return sum(image.tobytes() in seen for step in icl.steps for image in step.test.inputs)
+
+    with pytest.warns(Notice, match="left out as copies"):
+        assert leaked() == 0
+    assert leaked(overlap="keep") > 30
+
+
+def test_a_benchmark_keeps_its_rows():
+    task = load_stream("sample", limit=40)[0]
+    task.train.inputs[0] = task.test.inputs[0]
+    assert ICL(NearestMean(), None, "none").learn(task).learning.tasks[0].size == len(task.train)

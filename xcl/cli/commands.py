@@ -21,7 +21,7 @@ from matplotlib.figure import Figure
 
 import xcl
 from ..core.display import for_terminal, progress
-from ..core.errors import InputError, check_count, listing, notice
+from ..core.errors import InputError, check_count, listing
 from ..core.processes import is_main_process
 from ..core.scores import ratio_and_error, score_table
 from ..core.tasks import Pair, Stream, rng_for
@@ -36,9 +36,6 @@ from ..tables.whole_file import read_texts
 from ..text.data.explanation import to_terminal
 from ..text.data.stream import load_stream, stream_for_run
 from ..text.lle.settings import PAIR_MODEL
-from ..vision.data.photos import shape_in_header
-from ..vision.data.sources import SMALL, image_files
-from ..vision.data.stream import benchmark_of
 from ..vision.icl.icl import resumed
 
 # %% ../../nbs/cli/02_commands.ipynb #d05e57b8
@@ -104,20 +101,13 @@ def learn_text(
     learn_into(xcl.text.LLE(model, seed=reading.get("seed", 0), **options), stream, out, keep_all)
 
 
-def _holds_photos(source: str) -> bool:
-    files = [] if benchmark_of(source) else image_files(Path(source).expanduser())[:10]
-    return any(shape and max(shape) > SMALL for shape in map(shape_in_header, files))
-
-
 def learn_vision(source: str, out: Path, keep_all: bool = False, **options: Any) -> None:
     "`xcl learn vision`. `options` are those of `load_stream` and of `configure`."
     _check_free(out, "icl")
     reading = _taken_by(xcl.vision.load_stream, options)
     icl = xcl.vision.configure(source, seed=reading.get("seed", 0), **options)
-    if "model" in options:
+    if options.get("model", "none") != "none":
         reading.setdefault("scenario", "class")
-    elif "size" in reading and _holds_photos(source):  # without a size, `ICL` says so
-        notice("A pretrained backbone learns photos far better: try --model facebook/dinov2-small.")
     stream = resumed(xcl.vision.load_stream(source, **reading), out)
     learn_into(icl, stream, out, keep_all)
 

@@ -144,15 +144,16 @@ def _learn(group: Parser, with_settings: bool) -> None:
     _image_source(vision := group.command("vision", "cli.commands:learn_vision", about))
     vision.shared("device", "out", "keep-all")
     add = vision.flag
-    about = "a pretrained backbone for photos, such as facebook/dinov2-small; it stays frozen"
+    about = "a backbone, which stays frozen; facebook/dinov2-small for photos, none for pixels"
     add("--model M", about)
-    about = "vcl by default; on a --model, a closed-form head"
+    about = "vcl by default; on a backbone, a closed-form head"
     add("--learner vcl|ewc|replay|finetune|joint", about)
-    add("--saliency pda|gradcam|student|none", "the maps: pda by default; on a --model, gradcam")
+    add("--saliency pda|gradcam|student|none", "the maps: pda by default; on a backbone, gradcam")
     add("--masking residual|gate", "how the attention's mask is applied")
     about = "the mask over new tasks' pictures; circles, flat and shuffled are controls"
     add("--attention saliency|circles|flat|shuffled|none", about)
     add("--coreset N", "images kept of each task; 200 by default")
+    add("--overlap drop|keep", "images that would be both trained and tested on")
 
 
 def _learners(group: Parser, with_settings: bool) -> None:
@@ -239,7 +240,7 @@ def _on_a_run(parser: Parser) -> None:
     add("--effort N", "refine by N model calls a text")
     add("--json", "one JSON object a line", dest="as_json")
     add("--saliency pda|gradcam", "map the images by another method than the run's")
-    add("--task TASK", "the images' task: its name, or its number from 0")
+    add("--task TASK", "the images' task, where each has a head: its name, or its number from 0")
     add("--out DIR", "where pictures go; here by default")
 
     about = "measure a run's student against LIME"

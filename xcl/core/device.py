@@ -4,13 +4,13 @@
 
 # %% auto #0
 __all__ = ['Device', 'S', 'T', 'pick_device', 'send', 'device_for_doubles', 'no_tf32', 'seeded', 'lock_for', 'layers_of',
-           'in_mode', 'out_of_memory', 'halving', 'WeightSamples', 'device_of', 'Mirror']
+           'in_mode', 'out_of_memory', 'halving', 'WeightSamples', 'device_of', 'copy_of', 'Mirror']
 
 # %% ../../nbs/core/13_device.ipynb #cd972236
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
-from itertools import chain
+from itertools import chain, compress
 from threading import RLock
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -31,13 +31,18 @@ def pick_device(device: Device = None) -> torch.device:
     process_state()  # under a launcher, "cuda" then means this process's own GPU
     if device is None:
         gpus = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-        device = next((name for name, present in gpus.items() if present), "cpu")
+        for name in compress(gpus, gpus.values()):
+            with suppress(InputError):
+                return pick_device(name)
+        return torch.device("cpu")
     try:
-        return torch.empty(0, device=device).device
+        trial = torch.ones(1, device=device)
+        trial.add(1).item()  # a kernel's error shows only once it is waited for
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(
             f"Device {str(device)!r} cannot be used ({first_line(error)[:80]}); try 'cpu'."
         ) from error
+    return trial.device
 
 # %% ../../nbs/core/13_device.ipynb #03c56e88
 def send(tensor: torch.Tensor, device: str | torch.device) -> torch.Tensor:
@@ -89,8 +94,12 @@ def no_tf32() -> Iterator[None]:
 @contextmanager
 def seeded(*parts: Any) -> Iterator[None]:
     "Run a block with torch's random state made from `parts`."
-    gpus, kind = range(torch.accelerator.device_count()), torch.accelerator.current_accelerator()
-    with torch.random.fork_rng(gpus, device_type=kind.type if kind else "cuda"):
+    kind, gpus = getattr(torch.accelerator.current_accelerator(), "type", "cuda"), []
+    for gpu in range(torch.accelerator.device_count()):
+        with suppress(RuntimeError, AssertionError):  # counted, but its driver cannot start it
+            torch.get_device_module(kind).get_rng_state(gpu)
+            gpus.append(gpu)
+    with torch.random.fork_rng(gpus, device_type=kind):
         torch.manual_seed(int(digest(*parts), 16))
         yield
 
@@ -180,6 +189,24 @@ def device_of(model: nn.Module) -> torch.device | None:
     return next((tensor.device for tensor in tensors if not tensor.is_meta), None)
 
 
+def copy_of(model: nn.Module) -> nn.Module:
+    "A deep copy. Each of its layers has the `id` of its original as `_copied_from`."
+    kept = [value for layer in model.modules() for value in vars(layer).values()]
+    # `deepcopy` refuses a computed tensor, such as a pruned weight or a stored activation.
+    computed = {id(t): t.detach().clone() for t in kept if torch.is_tensor(t) and not t.is_leaf}
+    try:
+        with torch.inference_mode(False):
+            made = deepcopy(model, computed)
+    except (TypeError, RuntimeError) as error:
+        raise InputError(
+            f"xcl works on a copy of your model, and copy.deepcopy fails on it "
+            f"({first_line(error)}); take that part out, or give the model a __deepcopy__."
+        ) from error
+    for original, layer in zip(model.modules(), made.modules(), strict=False):
+        vars(layer).setdefault("_copied_from", id(original))
+    return made
+
+
 class Mirror:
     "Call it for `source` on `device`: `source` itself if it is there, or else a copy."
 
@@ -192,7 +219,8 @@ class Mirror:
             return self.source
         with lock_for(self.source), torch.inference_mode(False):
             buffers = [one.flatten()[:4].tolist() for one in self.source.buffers()]
-            state = digest(self.samples.of(self.source), buffers)
+            edits = [w._version for w in self.source.parameters() if not w.is_inference()]
+            state = digest(self.samples.of(self.source), buffers, edits)
             if not self.copied or self.copied[0] != state:
-                self.copied = state, deepcopy(self.source).to(self.device)
+                self.copied = state, copy_of(self.source).to(self.device)
             return self.copied[1]

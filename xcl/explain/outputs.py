@@ -86,7 +86,7 @@ class OneClass:
         return log_odds(logits, classes)
 
     def slopes(self, logits: Tensor, classes: Tensor) -> Tensor:
-        own = functional.one_hot(classes, logits.shape[1])
+        own = functional.one_hot(classes.long(), logits.shape[1])
         return own - logits[:, None].masked_fill(own.bool(), -torch.inf).softmax(2)
 
     def confidence(self, logits: Tensor) -> Tensor:
@@ -115,7 +115,7 @@ class _Separate:
         return np.asarray(logits[..., classes])
 
     def slopes(self, logits: Tensor, classes: Tensor) -> Tensor:
-        return functional.one_hot(classes, logits.shape[1]).to(logits)
+        return functional.one_hot(classes.long(), logits.shape[1]).to(logits)
 
     def confidence(self, logits: Tensor) -> Tensor:
         return logits.amax(1).asinh()

@@ -79,7 +79,8 @@ class Audited:
         pictures: Any,  # some of what it will be asked about
         device: Device = None,
     ) -> None:
-        self.given, self.classifier = given, ImageClassifier.wrap(given, device)
+        model = given.as_classifier(-1) if isinstance(given, ICL) else given  # see `asked_by_task`
+        self.given, self.classifier = given, ImageClassifier.wrap(model, device)
         self.classifier.framed(as_pictures(pictures)[:16])
         self.classes, self.output_kind = self.classifier.classes, self.classifier.output_kind
 

@@ -17,11 +17,12 @@ from torch import nn
 from ..causes.pictures import Audited
 from .mend import Mended, check_learned
 from ..training_rows import Training
-from ...core.device import in_mode, seeded
+from ...core.device import copy_of, in_mode, seeded
 from ...core.display import progress
 from ...core.errors import InputError, check_count
 from ...core.training import warmup_schedule
 from ...explain.outputs import ONE_CLASS
+from ...vision.data.photos import picture_keys
 from ...vision.icl.icl import ICL
 from ...vision.icl.learning import MaskedLearning
 from ...vision.learners.frozen import ClosedForm, Frozen, key_of
@@ -84,6 +85,9 @@ def finetune(
             adam.step()
             adam.zero_grad()
             schedule.step()
+    source: Any = classifier.box.source
+    if model is not source:  # a copy has trained, on another device
+        source.load_state_dict(model.state_dict())
 
 # %% ../../../nbs/change/repair/04_image_models.ipynb #b13f8d65
 class ImageRetraining:
@@ -108,7 +112,11 @@ class ImageRetraining:
     ) -> tuple[Audited, Any]:
         "A copy to measure, and the same in the given form: a run, a module or a classifier."
         run = self.box.given
-        model = _copy_of(run) if isinstance(run, ICL) else deepcopy(self.box.classifier)
+        if isinstance(run, ICL):
+            model: Any = _copy_of_run(run)
+        else:
+            module: Any = self.box.classifier.model
+            model = deepcopy(self.box.classifier, {id(module): copy_of(module)})
         if not mended.changes.empty:
             with seeded(seed, "repair"):
                 self._learn(model, train, mended, options)
@@ -125,7 +133,14 @@ class ImageRetraining:
             pairs = [(before[row], after.get(row)) for row in mended.changes.row if row in before]
             check_learned(swap(model.learning, pairs), len(pairs))
         else:
-            pictures, labels = zip(*examples.values(), strict=True)
+            fit = [
+                one
+                for at, one in examples.items()
+                if not _tests_on(model, train.inputs[mended.kept[at]])
+            ]
+            if not fit:
+                raise InputError("The run tests on all these pictures; give those that it learned.")
+            pictures, labels = zip(*fit, strict=True)
             view = model.learning.view(-1)
             images = view.see(model.learning.pixels(list(pictures)))
             targets = torch.tensor(labels, device=view.device)
@@ -141,7 +156,16 @@ def _in_closed_form(icl: ICL) -> bool:
     return isinstance(icl.learner, Frozen) and isinstance(icl.learner.learner, ClosedForm)
 
 
-def _copy_of(icl: ICL) -> ICL:
+def _tests_on(icl: ICL, picture: Any) -> bool:
+    "Whether it is a test picture of the run, as in the folder that the run learned from."
+    keys = picture_keys([picture, icl.learning.pixels([picture])[0]])
+    return any(np.isin(keys, step.probes.get("tested", [])).any() for step in icl.steps)
+
+
+def _copy_of_run(icl: ICL) -> ICL:
     "It shares a frozen backbone, and builds its saliency method anew."
-    shared = [icl.learner.backbone, icl.learner.framing] if isinstance(icl.learner, Frozen) else []
+    shared: list[Any] = (
+        [icl.learner.backbone, icl.learner.framing] if isinstance(icl.learner, Frozen) else []
+    )
+    shared.append(icl.explaining.saliency)  # which may name a layer of the user's module
     return deepcopy(icl, {id(part): part for part in shared} | {id(icl.explaining._built): {}})

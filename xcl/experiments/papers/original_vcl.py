@@ -98,7 +98,8 @@ class OriginalVCL(VCL):
             adam.step()
             adam.zero_grad()
 
-        take = Recorded(step) if replay else step
-        for _ in range(epochs):
-            for rows in torch.randperm(size, device=self.device).split(self.batch_size):
-                take(rows)
+        with torch.cuda.device_of(parameters[0]):  # streams and graphs are the current GPU's
+            take = Recorded(step) if replay else step
+            for _ in range(epochs):
+                for rows in torch.randperm(size, device=self.device).split(self.batch_size):
+                    take(rows)

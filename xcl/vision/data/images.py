@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Shape', 'MAX_SIDE', 'UNREADABLE', 'is_grey', 'as_shown', 'from_picture', 'read_image', 'as_pixels', 'checked_pixels',
-           'as_tensor', 'as_images', 'batch_rows', 'batch_numbers']
+           'check_scale', 'as_tensor', 'as_images', 'batch_rows', 'batch_numbers']
 
 # %% ../../../nbs/vision/data/02_images.ipynb #39ff0e16
 import math
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from ...core.errors import InputError, first_line, listing, notice
+from ...core.errors import InputError, first_line, listing
 
 # %% ../../../nbs/vision/data/02_images.ipynb #24290912
 _RANGES = {"F": [(0, 1), (0, 255)], "I": [(0, 255), (0, 2**16 - 1), (-(2**15), 2**15 - 1)]}
@@ -150,7 +150,7 @@ def as_pixels(images: Any, shape: Shape | None = None, unit: bool = True) -> NDA
             "scale them to floats in [0, 1] or to integers in [0, 255]."
         )
     if whole and high == 1 and batch.dtype != np.uint8:
-        notice("Whole pixels are read as 0 to 255, so these are nearly black; give floats.")
+        raise InputError("The pixels are the integers 0 and 1; give floats, or uint8 for 0 to 255.")
     return batch.astype(np.uint8 if whole else np.float32, copy=False)
 
 
@@ -158,6 +158,20 @@ def checked_pixels(images: Any, shape: Shape | None = None) -> NDArray[Any]:
     "`as_pixels`, which lets floats pass that lie around zero, as `Normalize` leaves them."
     pixels = as_pixels(images, shape, unit=False)
     return pixels if pixels.min(initial=0) < -1e-4 else as_pixels(pixels, pixels.shape[1:])
+
+
+def check_scale(pixels: NDArray[Any], reference: NDArray[Any]) -> None:
+    "Refuse plain pixels for a model whose `reference` floats have been standardised."
+    standardised = ((reference < -0.25) | (reference > 1.25)).any((1, 2, 3))
+    if pixels.dtype == np.uint8:
+        unlike = standardised.any()
+    else:  # a bright picture may stay in [0, 1], but then some of the reference would too
+        unlike = standardised.all() and pixels.min(initial=0) >= 0 and pixels.max(initial=0) <= 1
+    if unlike and pixels.size:
+        raise InputError(
+            "These images have plain pixels, but the model's are standardised; transform them "
+            "alike. If they have been, give them in one batch with some darker ones."
+        )
 
 
 def as_tensor(pixels: NDArray[Any]) -> Tensor:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['PictureSource', 'MAX_BYTES', 'Size', 'opened', 'read_photo', 'notice_skipped', 'shape_in_header', 'common_shape',
-           'check_room', 'Photos', 'decode', 'packed', 'unpacked']
+           'check_room', 'Photos', 'decode', 'picture_keys', 'packed', 'unpacked']
 
 # %% ../../../nbs/vision/data/03_photos.ipynb #83e9acc8
 from collections import Counter
@@ -19,6 +19,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
+from torch import Tensor
 
 from ...core.display import progress
 from ...core.errors import InputError, first_line, listing, notice
@@ -94,6 +95,7 @@ class Photos(NDArrayOperatorsMixin):
         each: Shape = (3, 224, 224),  # the shape of a picture, where an array is asked for
     ) -> None:
         self.sources, self.each = list(sources), each
+        self.hashes: list[str] = []  # of the pictures, as the last `fingerprint` found them
 
     @property
     def shape(self) -> Shape:
@@ -111,6 +113,7 @@ class Photos(NDArrayOperatorsMixin):
             return np.asarray(self)[index]
         chosen = np.arange(len(self))[rows]
         taken = Photos([self.sources[row] for row in np.ravel(chosen)], self.each)
+        taken.hashes = self.hashes and [self.hashes[row] for row in np.ravel(chosen)]
         if np.ndim(chosen) == 0:
             return np.asarray(taken)[0, *within]
         return np.asarray(taken)[:, *within] if within else taken
@@ -135,7 +138,8 @@ class Photos(NDArrayOperatorsMixin):
 
     def fingerprint(self) -> str:
         "A hash of the pictures' contents, wherever they lie."
-        return digest(*(digest(_content(source)) for source in self.sources))
+        self.hashes = [digest(_content(source)) for source in self.sources]
+        return digest(*self.hashes)
 
 # %% ../../../nbs/vision/data/03_photos.ipynb #ed2413df
 def decode(sources: list[PictureSource], shape: Shape) -> tuple[NDArray[np.uint8], list[int]]:
@@ -151,9 +155,18 @@ def decode(sources: list[PictureSource], shape: Shape) -> tuple[NDArray[np.uint8
     return pixels[: len(sources) - len(unread)], unread
 
 
-def _content(source: PictureSource) -> NDArray[Any]:
+def picture_keys(pictures: Any) -> list[int]:
+    "A 63-bit hash of each picture's file or pixels, the same for copies. A key is its own."
+    if isinstance(pictures, Photos):
+        return [int(one, 16) for one in pictures.hashes] or picture_keys(pictures.sources)
+    return [int(p) if isinstance(p, np.int64) else int(digest(_content(p)), 16) for p in pictures]
+
+
+def _content(source: Any) -> NDArray[Any]:
     found = source() if callable(source) else source
-    if isinstance(found, Image.Image):
+    if isinstance(found, Tensor):
+        return (found.float() if found.is_floating_point() else found).numpy(force=True)
+    if not isinstance(found, str | PathLike | BytesIO):
         return np.asarray(found)
     data = found.getvalue() if isinstance(found, BytesIO) else Path(found).read_bytes()
     return np.frombuffer(data, np.uint8)

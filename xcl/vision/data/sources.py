@@ -151,6 +151,9 @@ def settled(sets: Sequence[Labelled], size: Size = None) -> list[Labelled]:
             pixels, unread = decode(sources, shape)
         done[number] = Labelled(pixels, np.delete(labels, unread))
         skipped += [sources[row] for row in unread]
+    before, after = ({y for data in one for y in data.labels.tolist()} for one in (sets, done))
+    if lost := before - after:
+        raise InputError(f"No picture of {listing(lost)} can be read; replace or remove its files.")
     notice_skipped(skipped)
     return done
 
@@ -200,11 +203,14 @@ def list_folder(folder: Path, size: Size = None) -> NamedSplits:
         for part, root in roots.items()
     }
     foreign = set(NEEDS_PLUGIN) - set(Image.registered_extensions())
-    if left := [file.name for file in visible(folder, "**/*") if file.suffix.lower() in foreign]:
-        notice(
-            f"Skipped {len(left)} picture(s) that Pillow cannot open: {listing(left, 3)}; "
-            "convert them to JPEG or PNG."
+    if left := [file for file in visible(folder, "**/*") if file.suffix.lower() in foreign]:
+        what = (
+            f"{len(left)} picture(s) that Pillow cannot open: {listing([f.name for f in left], 3)}"
         )
+        for group in (group for root in roots.values() for group in visible(root, "*/")):
+            if sum(file.is_relative_to(group) for file in left) > len(image_files(group)):
+                raise InputError(f"Most of {group} is among {what}; convert them to JPEG or PNG.")
+        notice(f"Skipped {what}; convert them to JPEG or PNG.")
     if not parts["train"]:
         raise InputError(f"{folder} has no images in sub-folders; make one sub-folder a class.")
     if loose := sum(len(image_files(root, "*")) for root in roots.values()):

@@ -68,6 +68,7 @@ class ViewExplainer:
     ) -> None:
         self.view, self.saliency, self.seed = view, saliency, seed
         self.reference, self.model = view.see(reference), view.learner.predictor(view.head)
+        vars(self.reference)["scale_checked"] = True  # so one bright image cannot stop a step
 
     @cached_property
     def method(self) -> SaliencyMethod:

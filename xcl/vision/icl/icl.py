@@ -8,6 +8,7 @@ __all__ = ['ICL', 'resumed']
 # %% ../../../nbs/vision/icl/01_icl.ipynb #f99f933c
 from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -17,12 +18,14 @@ import torch
 from numpy.typing import NDArray
 
 from ...core.device import Device, lock_for
-from ...core.errors import InputError, check_choice, listing, notice
+from ...core.errors import InputError, check_choice, first_line, listing, notice
 from ...core.seals import reporting_damage
-from ...core.tasks import Stream, Task, rng_for
+from ...core.tasks import Split, Stream, Task, rng_for
 from ...learn.loop import Loop
 from ...learn.runs import Run, Step, differences
-from ..data.stream import ImageStream, ImageTask
+from ...learn.separation import Separation
+from ..data.photos import picture_keys
+from ..data.stream import ImageStream, ImageTask, holds_photos
 from .evaluating import ImageEvaluating
 from xcl.vision.icl.explaining import (
     SALIENCIES,
@@ -31,11 +34,11 @@ from xcl.vision.icl.explaining import (
     balanced,
     class_means,
 )
-from .learning import MaskedLearning, described_learner
+from .learning import MaskedLearning, described_learner, photo_learner
 from .mask import ATTENTIONS, attention_map
 from .settings import ICLSettings
 from .views import Masked, labels_of
-from ..learners.learner import Learner, adapted
+from ..learners.learner import Learner, adapted, claimed
 from ..learners.vcl import VCL
 from ..models.classifier import ImageClassifier
 from ..saliency.saliency import Saliency
@@ -52,6 +55,7 @@ class ICL(Loop):
     def step(self, task: Task, number: int) -> Step:
         learning, explaining, evaluating = self.learning, self.explaining, self.evaluating
         rng, attention = rng_for(self.seed, "step", number), None
+        task, tested = self._apart(task)
 
         # Mask the task with the evidence for the one before, and learn it.
         if learning.attention and learning.tasks:
@@ -71,20 +75,18 @@ class ICL(Loop):
 
         # Measure every task so far: its accuracy, and how the maps of its probes have moved.
         step.scores, probes = evaluating.measure([*self.steps, step])
-        step.probes |= probes
+        step.probes |= probes | {"tested": tested}
         return step
 
     def __init__(
         self,
-        learner: Learner | None = None,  # by default VCL()
+        learner: Learner | None = None,  # by default VCL(), or for photos a frozen DINOv2
         attention: str | None = "auto",  # "saliency", "circles", "flat", "shuffled" or None
         saliency: SaliencyFactory | str | None = None,  # "pda", "gradcam", "student", "none", yours
         seed: int = 0,  # of every random choice in the run
         device: Device = None,  # by default the learner's
         **settings: Any,  # those of `ICLSettings`
     ) -> None:
-        self._given = VCL() if learner is None else learner
-        learner = adapted(self._given)
         check_choice("attention", attention, (*ATTENTIONS, "auto", None))
         if not (saliency is None or callable(saliency) or hasattr(saliency, "attribute")):
             check_choice("saliency", saliency, SALIENCIES)
@@ -92,16 +94,39 @@ class ICL(Loop):
             raise InputError(
                 f"attention={attention!r} is made from maps, so it needs a saliency method."
             )
+        super().__init__(seed, device or getattr(learner, "device", None))
+        self._asked, self.separation = (attention, saliency), Separation(_keys)
+        # Makes the learner that takes over if the first task turns out to hold photos.
+        self.for_photos = partial(photo_learner, None) if learner is None else None
+        self._start(VCL() if learner is None else learner, ICLSettings.of(settings))
+
+    def _start(self, given: Learner, settings: ICLSettings) -> None:
+        "Build the stages around a learner."
+        self._given: Learner = claimed(given, self)
+        learner, (attention, saliency) = adapted(self._given), self._asked
         if attention == "auto":
             attention = None if saliency == "none" else learner.defaults["attention"]
         if saliency is None:
             saliency = learner.defaults["saliency"]
-        super().__init__(seed, device or getattr(self._given, "device", None))
         learner.to(self.device)
         self.learning = MaskedLearning(learner, attention, self.device)
         self.explaining = TaskExplaining(self.learning, saliency, self.seed)
         self.evaluating = ImageEvaluating(self.learning, self.explaining)
-        self.settings = ICLSettings.of(settings)
+        self.settings = settings
+
+    def _choose_for(self, task: Any) -> None:
+        if self.for_photos and not self.steps and isinstance(task, Task) and holds_photos(task):
+            self._start(self.for_photos(self.device), self.settings)
+            self.for_photos = None
+
+    def _apart(self, task: Task) -> tuple[Task, NDArray[np.int64]]:
+        "`task` without overlap between training and any test set, and its test images' keys."
+        kept = self.settings.overlap == "keep" or getattr(task, "published", False)
+        if kept or task.train.multi_label:  # which `learning` refuses
+            return task, np.zeros(0, np.int64)
+        earlier = (step.probes.get("tested", []) for step in self.steps)
+        task = self.separation.apart(task, [Split(keys, [0] * len(keys)) for keys in earlier])
+        return task, np.array(_keys(task.test), np.int64)
 
     def _prepared(self, task: Any) -> Any:
         if not isinstance(task, ImageTask):
@@ -115,6 +140,7 @@ class ICL(Loop):
         task: Task,  # from `load_stream` or `xcl.make_task`
     ) -> Self:
         "Learn `task`, and measure on every task so far."
+        self._choose_for(task)
         if self.learning.attention and self.learning.sparing:
             raise InputError("This run keeps features, which no mask can change; start a new one.")
         super().learn(self._prepared(task))
@@ -131,8 +157,12 @@ class ICL(Loop):
         keep_all: bool = False,  # keep the weights of every step
     ) -> Self:
         "Learn the tasks that the run in `out` lacks, and commit after each."
-        stream = resumed(stream, out)
-        tasks = [self._prepared(task) for task in stream]
+        tasks = list(stream := resumed(stream, out))
+        if (Path(out) / "run.json").is_file() and Run(out).settings.get("learner") != "frozen":
+            self.for_photos = None  # a run that began on pixels stays on them
+        if tasks:
+            self._choose_for(tasks[0])
+        tasks = [self._prepared(task) for task in tasks]
         ready = (
             Stream(tasks, stream.classes, stream.options) if isinstance(stream, Stream) else tasks
         )
@@ -150,7 +180,7 @@ class ICL(Loop):
 
     @property
     def learner(self) -> Learner:
-        "The learner, as it is now."
+        "The one that you gave; or a copy, if that had learned before or belongs to another run."
         return self._given
 
     @property
@@ -159,12 +189,16 @@ class ICL(Loop):
         return self.learning.method
 
     def _number(self, task: int | str | None) -> int:
-        "The position of a task among the learned ones; None is the latest."
+        "The position of a task among the learned ones. None will do where one head serves all."
         if not (names := [step.name for step in self.steps]):
             raise InputError("Nothing has been learned yet; call learn(task) first.")
         if task is None:
             if self.learning.catalogue.scenario == "task" and len(names) > 1:
-                notice(f"No task was given, so the latest is assumed: {names[-1]!r}.")
+                raise InputError(
+                    "This run has a head for each task; give task= (--task), one of "
+                    f"{listing(names)}, or take as_classifier(task). A run that was learned with "
+                    "scenario='class' (--scenario class) needs no task."
+                )
             return len(names) - 1
         if isinstance(task, Integral) and -len(names) <= int(task) < len(names):
             return int(task) % len(names)
@@ -203,13 +237,13 @@ class ICL(Loop):
     def explain(
         self,
         images: Any,  # arrays, tensors, or PIL images or paths, which are fitted to the run's shape
-        task: int | str | None = None,  # a number from 0 or a name; by default the latest
+        task: int | str | None = None,  # a number from 0 or a name, if each task has its own head
         labels: Any = None,  # one class, or one an image; by default the predicted ones
     ) -> Saliency:
         "A map of the evidence in each image."
         with lock_for(torch.random):
             explainer = self.explaining.explainer(self._number(task))
-            return explainer.explain(self.learning.pixels(images), labels)
+            return explainer.explain(self.learning.pixels(self.learning.held(images)), labels)
 
     def as_classifier(
         self,
@@ -258,3 +292,10 @@ def resumed(stream: Any, out: str | Path) -> Any:
     with reporting_damage(run.path / "run.json"):
         names, options = [step["name"] for step in run.info["steps"]], run.info["source"]
     return stream.after(names, options)
+
+# %% ../../../nbs/vision/icl/01_icl.ipynb #5fc97da0
+def _keys(split: Split) -> list[int]:
+    try:
+        return picture_keys(split.inputs)
+    except (OSError, ValueError) as error:
+        raise InputError(f"An image cannot be read ({first_line(error)}); mend it.") from error

@@ -6,13 +6,14 @@
 __all__ = ['PRESETS', 'configure']
 
 # %% ../../../nbs/vision/icl/08_presets.ipynb #33d111be
+from functools import partial
 from typing import Any
 
 from ...core.device import Device
 from ...core.errors import InputError, check_choice
 from ..data.stream import benchmark_of
 from .icl import ICL
-from .learning import LEARNERS
+from .learning import LEARNERS, photo_learner
 from .settings import ICLSettings
 from ..learners.frozen import Frozen
 from ..learners.learner import Learner
@@ -67,29 +68,35 @@ def _learner(
 def configure(
     source: Any,  # as given to `load_stream`
     *,
-    learner: str | None = None,  # a key of `LEARNERS`; by default vcl, or on a `model` its head
+    learner: str | None = None,  # a key of `LEARNERS`; by default vcl, or on a backbone its head
     attention: str | None = "auto",  # "none" is None
     coreset: int | None = None,  # by default 200 images a task, for vcl and replay
     epochs: int | None = None,  # by default the benchmark's, or else the learner's
     seed: int = 0,
     device: Device = None,
-    model: str | None = None,  # a pretrained backbone, which stays frozen
+    model: str | None = None,  # a backbone, which stays frozen; DINOv2 for photos, or "none"
     saliency: str | None = None,  # as for `ICL`
     masking: str = ICLSettings.masking,  # how the mask is applied
+    overlap: str = ICLSettings.overlap,  # "keep" lets test images be trained on
 ) -> ICL:
     "An `ICL` with the settings that suit `source`."
-    name = benchmark_of(source)
+    name, may_choose = benchmark_of(source), model is None
+    model = None if model == "none" else model
     preset = {} if model else PRESETS.get(source if name and source in PRESETS else name, {})
     chosen = None
     if learner or not model:
         chosen = _learner(learner or "vcl", preset, coreset, epochs, device)
     elif coreset or epochs:
         raise InputError("The closed-form head has no coreset and no epochs; name a learner too.")
-    return ICL(
+    icl = ICL(
         Frozen(model, chosen, device=device) if model else chosen,
         None if attention == "none" else attention,
         saliency,
         seed,
         masking=masking,
+        overlap=overlap,
         **preset.get("icl", {}),
     )
+    if may_choose:
+        icl.for_photos = partial(photo_learner, chosen if learner or coreset or epochs else None)
+    return icl

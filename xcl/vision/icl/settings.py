@@ -30,6 +30,9 @@ class ICLSettings(Settings):
     tracked_tasks: int = setting(5, "tasks whose probes are explained: the earliest and newest")
     student_images: int = setting(80, "images of a task that teach a student", least=3, formerly=80)
     masking: str = setting("residual", "how a mask is applied", list(MASKINGS), formerly="gate")
+    overlap: str = setting(
+        "drop", "images that would be both trained and tested on", ["drop", "keep"], formerly="keep"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -21,7 +21,7 @@ from ...core.errors import InputError
 from ...core.tasks import Split, Task, digest
 from ...learn.closed_form import ClosedFormHead
 from ..data.photos import notice_skipped, packed
-from .learner import BaseLearner, Learner, Masking, adapted
+from .learner import BaseLearner, Learner, Masking, adapted, claimed
 from ..models.backbones import Backbone, Framing, Pretrained, compact, each_picture
 from ..models.heads import check_head
 
@@ -32,6 +32,10 @@ class ClosedForm(BaseLearner):
     def __init__(self, **settings: Any) -> None:
         self.head = ClosedFormHead(**settings)
         self.columns: list[list[int]] = []
+
+    @property
+    def head_count(self) -> int:
+        return len(self.columns)
 
     def learn(self, images: Tensor, labels: Tensor, head: int, classes: int) -> None:
         check_head(head, len(self.columns) + 1)
@@ -90,7 +94,7 @@ class Frozen(BaseLearner):
 
     def __init__(
         self,
-        model: Pretrained,  # a Hugging Face or timm name, a folder, or a module
+        model: Pretrained,  # a Hugging Face or timm name, a folder, or a module, which is copied
         learner: Learner | None = None,  # such as VCL(); by default the closed-form head
         *,
         size: int | tuple[int, int] | None = None,  # what a module takes; photos get 224 without it
@@ -101,7 +105,7 @@ class Frozen(BaseLearner):
         if not isinstance(learner, Learner | None) or isinstance(learner, type | Frozen):
             raise InputError("learner= takes a learner, such as VCL(), or None for the head.")
         self.backbone = Backbone(model, size=size, mean=mean, std=std)
-        self.learner: Learner = ClosedForm(size=2048) if learner is None else learner
+        self.learner: Learner = ClosedForm(size=2048) if learner is None else claimed(learner, self)
         self.framing = self.backbone.framing
         self.to(device)
 
@@ -114,6 +118,10 @@ class Frozen(BaseLearner):
     @property
     def own_code(self) -> bool:
         return super().own_code or adapted(self.learner).own_code or not self.backbone.name
+
+    @property
+    def head_count(self) -> int:
+        return adapted(self.learner).head_count
 
     def describe(self) -> dict[str, Any]:
         head = adapted(self.learner).describe()
@@ -207,9 +215,12 @@ class Frozen(BaseLearner):
         return self.predictor(head).on_features(torch.tensor(kept, device=self.device))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"learner": self.learner.state_dict(), "backbone": self.backbone.fingerprint}
+        backbone = {"backbone": self.backbone.fingerprint, "former_framing": self.backbone.former}
+        return {"learner": self.learner.state_dict(), **backbone}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.backbone.frame_as(former=state.get("former_framing", True))
+        self.framing = self.backbone.framing
         if state["backbone"] != self.backbone.fingerprint:
             raise InputError("The backbone's weights differ from those that the run learned on.")
         self.learner.load_state_dict(state["learner"])

@@ -219,6 +219,10 @@ class VCL(GradientLearner):
         self.trainer = VCL._fit  # of a task; seeds that learn side by side share another
         self._copies: dict[int, BayesianNet] = {}
 
+    @property
+    def head_count(self) -> int:
+        return len(self.posterior.heads)
+
     def learn(self, images: Tensor, labels: Tensor, head: int, classes: int) -> None:
         images, labels = images.to(self.device), labels.to(self.device)
         self.posterior.device = self.device

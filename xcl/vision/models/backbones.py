@@ -11,7 +11,7 @@ import math
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -22,11 +22,11 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
-from ...core.device import halving
+from ...core.device import copy_of, halving
 from ...core.downloads import cache_folder, quietly
 from ...core.errors import InputError, check_count, first_line, notice
-from ...core.tasks import digest
-from ..data.images import MAX_SIDE, as_images, batch_numbers, batch_rows
+from ...core.tasks import digest, rng_for
+from ..data.images import MAX_SIDE, as_images, as_tensor, batch_numbers, batch_rows
 from ..data.photos import Photos, read_photo
 from .functions import full_precision
 
@@ -85,26 +85,73 @@ class Framing:
 
     def __init__(
         self,
-        processor: Any = None,  # the model's own, from transformers
+        processor: Any = None,  # the model's own: from transformers, or timm's transform
         size: int | tuple[int, int] | None = None,  # else the centre is cut to this
         mean: Sequence[float] = (0.0,),
         std: Sequence[float] = (1.0,),
         channels: int = 3,
+        former: bool = False,  # go by the processor's settings, as some stored runs did
     ) -> None:
-        self.processor, self.channels = processor, channels
+        self.processor, self.channels, self.bgr = processor, channels, False
         self.size = (size, size) if isinstance(size, int) else size
         if config := getattr(processor, "data_config", None):  # timm's
             mean, std = config["mean"], config["std"]
         elif getattr(processor, "do_normalize", False):
             mean, std = processor.image_mean, processor.image_std
         self.mean, self.std = (torch.tensor(x).float().view(-1, 1, 1) for x in (mean, std))
+        self.former = former and not config
         if processor:
-            wide, tall = (self.cut(Image.new("RGB", sides)) for sides in [(60, 40), (40, 60)])
-            if wide.shape != tall.shape:
-                raise InputError("This model has no fixed picture size; choose another one.")
-            self.size = wide.shape[1], wide.shape[2]
+            try:
+                self._measure()
+            except (ValueError, TypeError, KeyError, RuntimeError) as error:
+                raise InputError(
+                    f"This model's processor cannot be followed ({first_line(error)}); choose "
+                    "another model, or give it as a module, with size=, mean= and std=."
+                ) from error
         for side in self.size or ():
             check_count("size", side, most=MAX_SIDE)
+
+    def _processed(self, picture: Image.Image) -> Tensor:
+        found = self.processor(picture.convert("RGB" if self.channels == 3 else "L"))
+        pixels = found if isinstance(found, Tensor) else found["pixel_values"][0]
+        return torch.as_tensor(np.ascontiguousarray(pixels), dtype=torch.float32)
+
+    def _measure(self) -> None:
+        "Find the processor's size and its standardising, and check them on two more pictures."
+        flat = [Image.new("RGB", (60, 40), "black"), Image.new("RGB", (40, 60), "white")]
+        black, white, red = map(self._processed, [*flat, Image.new("RGB", (50, 50), "red")])
+        if black.shape != white.shape or black.shape[:-2] != (self.channels,):
+            raise ValueError("it gives no picture of a fixed size")
+        self.size = height, width = black.shape[1], black.shape[2]
+        if self.former:
+            return
+        centre = np.s_[:, height // 2, width // 2, None, None]  # the border may be padding
+        std = 1 / (white[centre] - black[centre])
+        mean = -black[centre] * std
+        if not (mean.allclose(self.mean, atol=1e-5) and std.allclose(self.std, rtol=1e-4)):
+            self.mean, self.std = mean, std  # else they stay to the bit, since runs hash them
+        self.bgr = self.channels == 3 and bool(red[centre][0] == black[centre][0])
+
+        noise = Image.fromarray(rng_for("noise").integers(0, 256, (40, 60, 3), np.uint8))
+        same = self.standardised(self.cut(noise)).allclose(self._processed(noise), 0, 1e-3)
+        colour = Image.new("RGB", (50, 50), (51, 128, 204))
+        shown = as_images(colour, (self.channels, 1, 1))[0]
+        if not (same and self.cut(colour)[centre].allclose(shown, atol=1e-3)):
+            raise ValueError("it does more than resize, crop and scale each channel")
+
+    @property
+    def standardises(self) -> bool:
+        return self.bgr or bool(self.mean.any() or (self.std != 1).any())
+
+    def standardised(self, images: Tensor) -> Tensor:
+        "From frames to the model's input."
+        images = images.flip(-3) if self.bgr else images
+        return (images - self.mean.to(images)) / self.std.to(images)
+
+    def plain(self, inputs: Tensor) -> Tensor:
+        "From the model's input to frames."
+        images = inputs * self.std + self.mean
+        return images.flip(-3) if self.bgr else images
 
     def settle(self, shape: Sequence[int]) -> None:
         "If it had no size, take that of these C×H×W images from now on."
@@ -118,12 +165,12 @@ class Framing:
             return as_images(ImageOps.fit(picture, (self.size or (224, 224))[::-1]))[0]
         if max(picture.size) > (most := 16 * min(picture.size)):  # enlarged, a strip is gigabytes
             picture = ImageOps.fit(picture, (min(picture.width, most), min(picture.height, most)))
-        if steps := getattr(self.processor, "val_transforms", None):
-            for step in steps.transforms[:-1]:  # the last one standardises
-                picture = step(picture)
-            return torch.as_tensor(picture)
-        plain = self.processor(picture, do_rescale=False, do_normalize=False, return_tensors="pt")
-        return torch.as_tensor(plain["pixel_values"][0].clamp(0, 255) / 255)
+        if self.former:
+            plain = self.processor(
+                picture, do_rescale=False, do_normalize=False, return_tensors="pt"
+            )
+            return torch.as_tensor(plain["pixel_values"][0].clamp(0, 255) / 255)
+        return as_tensor(compact(self.plain(self._processed(picture)).clamp(0, 1)))
 
     def one(self, picture: Any) -> Tensor:
         "`cut`, for a file, a PIL image or an array."
@@ -146,9 +193,9 @@ class Framing:
         pixels = as_images([array], framed if array.shape == framed else None, unit=False)[0]
         if pixels.max() > 30 and pixels.min() >= 0:
             as_images([array])  # refuses floats up to 255
-        if (pixels.min() < -1e-4 or pixels.max() > 1 + 1e-4) and self.mean.any():
+        if (pixels.min() < -1e-4 or pixels.max() > 1 + 1e-4) and self.standardises:
             notice("The pixels have been standardised, and are taken to be so for this model.")
-            pixels = pixels * self.std + self.mean
+            pixels = self.plain(pixels)
         if self.size is None:
             return pixels
         pixels = pixels.expand(self.channels, -1, -1) if len(pixels) == 1 else pixels
@@ -175,17 +222,29 @@ class Stretching(Framing):
         return as_images(read_photo(picture), self.size and (self.channels, *self.size))[0]
 
 # %% ../../../nbs/vision/models/04_backbones.ipynb #e06e78f4
-def framing_of(model: Any, **given: Any) -> Framing:
+def framing_of(model: Any, former: bool = False, **given: Any) -> Framing:
     "The framing that a module names, but for what is `given`."
     given = {name: value for name, value in given.items() if value is not None}
     if (config := getattr(model, "pretrained_cfg", None)) and isinstance(config, dict):
-        own = {"size": config["input_size"][1:], "mean": config["mean"], "std": config["std"]}
-        return Framing(**own | given, channels=config["input_size"][0])
-    if not given and getattr(model, "name_or_path", None):
+        from timm.data.config import resolve_data_config
+        from timm.data.transforms_factory import create_transform
+
+        channels, *size = config["input_size"]
+        own = {"size": tuple(size), "mean": config["mean"], "std": config["std"]} | given
+        fitted = Framing(**own, channels=channels)
+        if former:
+            return fitted
+        asked = own | {"input_size": (channels, *(fitted.size or ()))}
+        transform = create_transform(**resolve_data_config(asked, config))
+        return Framing(transform, **own, channels=channels)
+    if getattr(model, "name_or_path", None) and set(given) <= (set() if former else {"size"}):
         from transformers import AutoImageProcessor
 
         with suppress(OSError):  # saved without one
-            return Framing(AutoImageProcessor.from_pretrained(model.name_or_path))
+            framing = Framing(AutoImageProcessor.from_pretrained(model.name_or_path), former=former)
+            if given:  # the centre, at another size, standardised as ever
+                framing.processor, framing.size = None, Framing(**given).size
+            return framing
     layers = model.modules() if isinstance(model, nn.Module) else []
     first = next((layer for layer in layers if isinstance(layer, nn.Conv2d)), None)
     return Framing(**given, channels=1 if first and first.in_channels == 1 else 3)
@@ -200,8 +259,7 @@ class Standardised(nn.Module):
         self.training = getattr(model, "training", False)
 
     def forward(self, images: Tensor) -> Any:
-        mean, std = self.framing.mean.to(images), self.framing.std.to(images)
-        images = (images - mean) / std
+        images = self.framing.standardised(images)
         if self.framing.processor:  # a fifth quicker in a CNN, but your own code might call view()
             images = images.contiguous(memory_format=torch.channels_last)
         return self.run(images)
@@ -237,17 +295,26 @@ class Backbone(Standardised):
         model: Pretrained,  # a Hugging Face or timm name, a folder, or a module
         **framing: Any,  # for a module: `size`, `mean` and `std`
     ) -> None:
-        if isinstance(model, nn.Module):
-            super().__init__(model, framing_of(model, **framing))
+        if isinstance(model, nn.Module):  # a copy stays frozen, whatever becomes of the original
+            network = copy_of(model)
+            new_framing: Any = partial(framing_of, network, **framing)
         elif not isinstance(model, str | PathLike):
             raise InputError(f"A backbone is a name, a folder or a module, not {model!r:.40}.")
         elif any(value is not None for value in framing.values()):
             raise InputError(f"{model} has its own preprocessing; leave out size, mean and std.")
         else:
             network, processor = load_pretrained(model)
-            super().__init__(network, Framing(processor))
+            new_framing = partial(Framing, processor)
+        super().__init__(network, new_framing())
+        self.new_framing, self.former = new_framing, False
         self.name = None if isinstance(model, nn.Module) else str(model)
         self.local = self.name is not None and Path(self.name).is_dir()
+
+    def frame_as(self, former: bool) -> None:
+        "A stored run goes on with the framing that it learned under."
+        if former != self.former:
+            self.former, self.framing = former, self.new_framing(former=former)
+            vars(self).pop("fingerprint", None)
 
     def save(self, folder: Path) -> None:
         "Write a backbone that has a name, so that `Backbone(folder)` is the same."

@@ -107,6 +107,8 @@ class ImageClassifier(BlackBox):
             model.to(pick_device(device))
         elif processor := getattr(thing, "image_processor", None):  # a pipeline
             model = thing.model
+        elif getattr(thing, "head_count", 1) > 1:
+            raise InputError("This learner has a head for each task; give learner.predictor(head).")
         else:
             return cls(thing.predictor(0) if hasattr(thing, "predictor") else thing, device=device)
         made = cls(model, device=device)
@@ -178,7 +180,7 @@ class ImageClassifier(BlackBox):
         framing = copy(self.framing) or _framing_for(model, pictures)
         images = framing(pictures)
         framing.settle(images.shape[1:])
-        if not hasattr(model, "framing") and (framing.mean.any() or (framing.std != 1).any()):
+        if not hasattr(model, "framing") and framing.standardises:
             model = Standardised(model, framing)
         self.box = box = ImageModel(model, images, self.output, None, self.asked_device)
         if self.classes and len(self.classes) != box.classes:
@@ -186,7 +188,9 @@ class ImageClassifier(BlackBox):
                 f"The model has {box.classes} classes, but {listing(self.classes)} are named."
             )
         self.classes = self.classes or _named_classes(self.model, box.classes)
-        fill = framing.mean if framing.mean.any() else images.mean((0, 2, 3)).view(-1, 1, 1)
+        fill = images.mean((0, 2, 3)).view(-1, 1, 1)
+        if framing.mean.any():
+            fill = framing.plain(torch.zeros_like(framing.mean))
         self.parts = Patches(framing, min(7, *images.shape[2:]), fill.numpy())
         self.device, self.tried = box.device, True
 

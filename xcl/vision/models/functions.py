@@ -8,7 +8,6 @@ __all__ = ['Model', 'in_eval_mode', 'has_bf16', 'full_precision', 'fetched', 'Im
 # %% ../../../nbs/vision/models/03_functions.ipynb #1e8e250f
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -17,15 +16,24 @@ from torch import Tensor, nn
 
 from xcl.core.device import (
     Device,
+    Mirror,
     device_for_doubles,
+    device_of,
     halving,
     in_mode,
     no_tf32,
     pick_device,
 )
 from ...core.errors import InputError, check_choice, check_count, first_line, listing, notice
-from ..data.images import as_images, batch_numbers, batch_rows
-from .heads import are_probabilities, notice_batch_dependence, scores_of
+from xcl.vision.data.images import (
+    as_images,
+    as_pixels,
+    as_tensor,
+    batch_numbers,
+    batch_rows,
+    check_scale,
+)
+from .heads import are_probabilities, check_statistics, scores_of
 
 # %% ../../../nbs/vision/models/03_functions.ipynb #61dd4c91
 # A module or a function, from N×C×H×W images to logits or probabilities.
@@ -33,8 +41,9 @@ Model = Callable[[Tensor], Any]
 
 
 def in_eval_mode(model: Model) -> AbstractContextManager[None]:
-    "A block in which `model`, if it is a module, is in eval mode."
-    return in_mode(model, training=False) if isinstance(model, nn.Module) else nullcontext()
+    "A block in which `model`, if it is a module or a method of one, is in eval mode."
+    owner = getattr(model, "__self__", model)
+    return in_mode(owner, training=False) if isinstance(owner, nn.Module) else nullcontext()
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -64,15 +73,6 @@ def fetched(probabilities: Tensor) -> Tensor:
         raise InputError("The model returned NaN; check its weights and the images' range.")
     return on_host
 
-# %% ../../../nbs/vision/models/03_functions.ipynb #211c1643
-def _placed(model: Model, device: Device) -> tuple[Model, torch.device, torch.dtype]:
-    if not callable(model):
-        raise InputError(f"The model must be a module or a function, not {type(model).__name__}.")
-    if not isinstance(model, nn.Module) or (weight := next(model.parameters(), None)) is None:
-        return model, pick_device(device or "cpu"), torch.float32
-    device = pick_device(device or weight.device)
-    return model if weight.device == device else deepcopy(model).to(device), device, weight.dtype
-
 # %% ../../../nbs/vision/models/03_functions.ipynb #e6ec4125
 class ImageModel:
     "A `model`, and the `reference` images that show what it is fed."
@@ -86,13 +86,22 @@ class ImageModel:
         device: Device = None,
     ) -> None:
         check_choice("output", output, ("auto", "logits", "probabilities"))
-        self.model, self.device, self.dtype = _placed(model, device)
+        if not callable(model):
+            raise InputError(
+                f"The model must be a module or a function, not {type(model).__name__}."
+            )
+        module = model if isinstance(model, nn.Module) else nn.Identity()
+        self.source, self.device = model, pick_device(device or device_of(module) or "cpu")
+        self._mirror = Mirror(module, self.device)
+        self.dtype = next(module.parameters(), torch.empty(0, dtype=torch.float32)).dtype
+        check_statistics(model)
         self.doubles = device_for_doubles(self.device)
         self.reference = as_images(reference, unit=False)
         if not len(self.reference):
             raise InputError("There are no reference images; give some of the training images.")
         self.shape = tuple(self.reference.shape[1:])
         self.unit = bool(self.reference.min() >= 0 and self.reference.max() <= 1)
+        self.scale_checked = getattr(reference, "scale_checked", False)  # a run checks its own
         fitting = batch_rows(self.shape, batch_numbers(self.device))
         self.batch_size = fitting if batch_size is None else batch_size
         check_count("batch_size", self.batch_size)
@@ -104,8 +113,12 @@ class ImageModel:
                 f"The model fails on images of shape {self.shape} ({first_line(error)}); "
                 "give reference images like those it was trained on, and a function's device=."
             ) from error
-        notice_batch_dependence(self.model)
         self.classes, self.output = max(2, scores.shape[1]), self._kind_of(scores, output)
+
+    @property
+    def model(self) -> Any:
+        "What runs on the device: `source`, or a copy that follows its training."
+        return self._mirror() if isinstance(self.source, nn.Module) else self.source
 
     def scores(self, images: Tensor) -> Tensor:
         "The model's own output for one batch."
@@ -143,10 +156,10 @@ class ImageModel:
 
     def read(self, images: Any) -> Tensor:
         "`images` as a tensor of the same shape and range as the reference."
-        read = as_images(images, self.shape, self.unit)
-        if not self.unit and len(read) and read.min() >= 0 and read.max() <= 1:
-            notice("The images lie in [0, 1] but the reference images do not; scale them alike.")
-        return read
+        pixels = as_pixels(images, self.shape, self.unit)
+        if not (self.unit or self.scale_checked):
+            check_scale(pixels, self.reference.numpy())
+        return as_tensor(pixels)
 
     def _ends_in_sigmoids(self, scores: Tensor) -> bool:
         wild = [

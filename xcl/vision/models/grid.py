@@ -69,7 +69,7 @@ class Patches:
 
     def pooled(self, maps: Any) -> Floats:
         "From N×H×W maps to each cell's mean: N×cells."
-        cells = torch.nn.functional.adaptive_avg_pool2d(torch.as_tensor(maps), self.side)
+        cells = torch.nn.functional.adaptive_avg_pool2d(torch.as_tensor(maps).cpu(), self.side)
         return cells.flatten(1).double().numpy()
 
 # %% ../../../nbs/vision/models/05_grid.ipynb #52473610

@@ -23,7 +23,7 @@ from ...core.errors import InputError, listing
 from ..data.images import as_images
 from ..models.classifier import ImageClassifier
 from ..models.feature_maps import layer_of, layers_for
-from ..models.functions import Model
+from ..models.functions import Model, in_eval_mode
 from ..models.grid import enlarged
 
 # %% ../../../nbs/vision/saliency/05_captum.ipynb #fa2fe454
@@ -52,7 +52,9 @@ class Captum:
         reference_images: Any,  # typical images, on the model's device
         **options: Any,  # for its `attribute`
     ) -> None:
-        self.attribution, self.device = attribution, getattr(reference_images, "device", "cpu")
+        self.model: Any = getattr(attribution, "forward_func", None)
+        self.attribution = _on_copied_layers(attribution, self.model)
+        self.device = getattr(reference_images, "device", "cpu")
         reference = as_images(reference_images, unit=False).to(self.device)
         self.options = usual_options(attribution, reference) | options
 
@@ -67,7 +69,7 @@ class Captum:
         for row, label in enumerate(
             progress(np.resize(labels, len(images)).tolist(), "Explaining")
         ):
-            with torch.inference_mode(False), _same_draws():
+            with torch.inference_mode(False), _same_draws(), in_eval_mode(self.model):
                 image = images[row : row + 1].clone().requires_grad_()
                 found = self.attribution.attribute(image, target=label, **self.options)
             maps[row] = _as_map(found, image)
@@ -133,4 +135,17 @@ def _rebound(attribution: Any, model: Model) -> Any:
             setattr(attribution, name, model)
         elif hasattr(value, "attribute"):  # one method inside another
             setattr(attribution, name, _rebound(value, model))
+    return attribution
+
+
+def _on_copied_layers(attribution: Any, model: Any) -> Any:
+    "A copy that hooks the layers of `model`, where it named those that they were copied from."
+    layers = model.modules() if isinstance(model, torch.nn.Module) else []
+    copies = {getattr(layer, "_copied_from", None): layer for layer in layers}
+    attribution = copy(attribution)
+    for name, value in list(vars(attribution).items()):
+        if name == "layer":
+            attribution.layer = copies.get(getattr(value, "_copied_from", id(value)), value)
+        elif hasattr(value, "attribute"):
+            setattr(attribution, name, _on_copied_layers(value, model))
     return attribution

@@ -7,13 +7,12 @@ __all__ = ['OnePass', 'GradCAM']
 
 # %% ../../../nbs/vision/saliency/04_gradcam.ipynb #00c2f550
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from ...core.device import Device, halving
+from ...core.device import Device, halving, layers_of
 from ...core.display import progress
 from ...explain.parts import Floats
 from ..models.classifier import ImageClassifier, class_indices
@@ -27,10 +26,15 @@ class OnePass(ABC):
 
     def __init__(self, model: Any, device: Device = None) -> None:
         self.classifier = ImageClassifier.wrap(model, device)
+        self._layers: list[Layer] = []
 
-    @cached_property
+    @property
     def layers(self) -> list[Layer]:
-        return layers_for(self.classifier)
+        "They are sought again once the model has others, as a new copy on another device does."
+        model: Any = self.classifier.box.model
+        if not (self._layers and self._layers[-1].module in layers_of(model)):
+            self._layers = layers_for(self.classifier)
+        return self._layers
 
     @abstractmethod
     def grids(self, seen: Look, images: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...core.device import Device, halving
+from ...core.device import Device, halving, layers_of
 from ...core.display import progress
 from ...core.errors import InputError, check_count, notice
 from ..data.images import batch_numbers, batch_rows
@@ -94,6 +94,8 @@ class PDA:
         "Maps for the predicted classes, or for `labels`: one class index, or one an image."
         box, images = self.box, self.box.read(images)
         maps = torch.zeros(len(images), *images.shape[2:])
+        if self.layer and self.layer not in layers_of(box.model):  # it has been copied anew
+            self.layer = box.first_layer()
         with full_precision(box.model, box.device):
             probabilities = fetched(box(images))
             labels = choose(probabilities, labels)

@@ -49,7 +49,9 @@ def gradient_features(seen: Look, layers: Sequence[Layer], images: Tensor, side:
 
 def _in_cells(maps: Tensor, side: int) -> Tensor:
     "From N × k × maps × H × W to the mean of each cell: N × k × maps × cells."
-    return functional.adaptive_avg_pool2d(maps.flatten(1, 2), side).reshape(*maps.shape[:3], -1)
+    # On the CPU, as Apple's GPUs pool only where one size divides the other.
+    cells = functional.adaptive_avg_pool2d(maps.flatten(1, 2).cpu(), side)
+    return cells.reshape(*maps.shape[:3], -1).to(maps.device)
 
 
 def _detail(images: Tensor) -> Tensor:
@@ -145,7 +147,7 @@ class ImageStudent(OnePass):
     def reader(self) -> GradientStudent:
         "Made on first use, since the model's classes are known once it has seen a picture."
         reader = GradientStudent(self.classifier, seed=self.seed)
-        reader.settings, reader.layers = self.settings, self.layers
+        reader.settings = self.settings
         if self.stored:
             reader.load_state_dict(self.stored)
         return reader
@@ -161,6 +163,7 @@ class ImageStudent(OnePass):
         shared.check_enough(new, noun="picture")
         train, validation, _ = shared.split_by_hash(new, self.seed, most_tested=0)
         with lock_for(self):
+            self.reader.layers = self.layers
             self.reader.study(train, validation, [], old)
         return self
 
