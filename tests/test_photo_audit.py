@@ -169,10 +169,11 @@ def test_the_commands_audit_and_repair_runs_on_folders(tmp_path, capsys):
 
 
 @pytest.mark.filterwarnings("ignore::xcl.Notice")
-def test_a_repair_does_not_train_on_the_runs_test_pictures(old, monkeypatch):
+def test_a_repair_trains_on_no_picture_that_is_tested_or_checked(old, monkeypatch):
     [task] = load_stream(train := pictures(400, 1, CORNER), "class")
     new, sizes = ICL(Replay(hidden=(), steps=200, coreset=2), saliency="none").learn(task), []
     result = xcl.audit(old, new, *pictures(200, 2), train=train)
     monkeypatch.setattr(Replay, "learn", lambda _, images, *rest: sizes.append(len(images)))
     xcl.repair(new, result)
-    assert sizes == [400 - len(task.test)]
+    xcl.repair(new, result, check=(task.val.inputs, task.val.labels))
+    assert sizes == [400 - len(task.test), len(task.train)]

@@ -119,14 +119,17 @@ class ImageRetraining:
             model = deepcopy(self.box.classifier, {id(module): copy_of(module)})
         if not mended.changes.empty:
             with seeded(seed, "repair"):
-                self._learn(model, train, mended, options)
+                self._learn(model, train, mended, held_out, options)
         fixed = Audited(model, train.inputs[:1])
         return fixed, fixed.classifier.model if isinstance(self.given, nn.Module) else model
 
-    def _learn(self, model: Any, train: Training, mended: Mended, options: Any) -> None:
+    def _learn(
+        self, model: Any, train: Training, mended: Mended, held_out: Any, options: Any
+    ) -> None:
         examples = self._examples(train, *mended)
+        unchecked = ~np.isin(mended.kept, held_out)  # it is measured on the others
         if isinstance(model, ImageClassifier):
-            finetune(model, list(examples.values()), **options)
+            finetune(model, [one for at, one in examples.items() if unchecked[at]], **options)
         elif not model.learning.attention and _in_closed_form(model):
             after = {int(mended.kept[at]): example for at, example in examples.items()}
             before = self._examples(train, train.inputs, train.labels)
@@ -136,7 +139,7 @@ class ImageRetraining:
             fit = [
                 one
                 for at, one in examples.items()
-                if not _tests_on(model, train.inputs[mended.kept[at]])
+                if unchecked[at] and not _tests_on(model, train.inputs[mended.kept[at]])
             ]
             if not fit:
                 raise InputError("The run tests on all these pictures; give those that it learned.")

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..answers import Answers
+from ..answers import Answers, likeness
 from ..auditing import Audit, are_pictures, kind_of, opened, predictions_of
 from ..causes.words import WordCauses
 from ..matching import labels_from
@@ -108,7 +108,9 @@ def _to_check_on(result: Audit | None, check: Any, rows: Training) -> tuple[Any,
         held = sample_rows(len(rows.inputs), min(1000, 1 + len(rows.inputs) // 10))
         inputs, labels = [rows.inputs[row] for row in held], rows.truth.take(held)
         what = "training rows that the repair left out, but that the damaged model had learned"
-    copies = first_copies([*inputs, *rows.inputs])[len(inputs) :] < len(inputs)
+    both = [*inputs, *rows.inputs]
+    both = list(map(likeness, both)) if are_pictures(inputs) else both
+    copies = first_copies(both)[len(inputs) :] < len(inputs)
     if copies.all():
         raise InputError("Every training row is an input to check on; give others as check=.")
     return inputs, labels, what, np.flatnonzero(copies)
