@@ -108,7 +108,7 @@ class Student(Scorer):
                 self.network, lessons = self._teach(train, validation, replayed)
         self.direct, self.learned_from = direct, self.classifier.fingerprint()
         unseen = [] if direct or self.learned_from else train[:4]  # they stand for its weights
-        answers = self.classifier.logits(unseen) if unseen else []
+        answers: Any = self.classifier.logits(unseen) if unseen else []
         self._spot_checks: list[Any] = list(zip(unseen, answers, strict=True))
         self.held_out, self.rounds, self.taught = held_out[:50], self.rounds + 1, len(lessons)
         vars(self).pop("quality", None)
