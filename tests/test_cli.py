@@ -53,7 +53,7 @@ def test_learn_then_explain(learn, run, tmp_path):
         "explain", tmp_path / "run", "Good!", "--file", tmp_path / "new.txt", "--json"
     )
     found = [json.loads(line) for line in out.splitlines()]
-    assert [e["text"] for e in found] == ["Good!", "It broke.", "\x1b[2Jgone"]
+    assert [e["text"] for e in found] == ["Good!", "It broke.", "", "\x1b[2Jgone"]
     assert found[0]["scores"] == pytest.approx(
         xcl.load(tmp_path / "run").explain("Good!").scores, abs=1e-4
     )
@@ -174,10 +174,25 @@ def test_a_file_is_explained_as_it_is_read_out_and_past_a_huge_text(learn, run, 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Student, "explain", recording)
         patch.setattr(sys, "stdout", windows := io.TextIOWrapper(out, "cp1252"))
-        code, _, error = run("explain", tmp_path / "run", "--file", file)
+        code = run("explain", tmp_path / "run", "--file", file)[0]
     windows.seek(0)
-    assert windows.read().splitlines()[::2] == [r"\U0001f44e no", *texts]
-    assert code == 0 and "1 of 302 are left out" in error and written[0] == 0 < written[1]
+    lines = windows.read().splitlines()
+    assert lines[::2] == [r"\U0001f44e no", "word " * 16 + "…", *texts] and "split it" in lines[3]
+    assert code == 0 and written[0] == 0 < written[1]
+
+
+def test_the_output_lines_up_with_the_file(learn, run, reviews, tmp_path):
+    for file in reviews.iterdir():
+        pd.read_csv(file).rename(columns={"text": "remark"}).to_csv(file, index=False)
+    learn("--long=windows", "--text=remark")
+    texts, file = ["", "fine", "word " * 6000, "", "fine", ""], tmp_path / "new.csv"
+    other = [text and "not this" for text in texts]
+    for columns in {"remark": texts, "text": other}, {"review": texts}:
+        pd.DataFrame(columns).to_csv(file, index=False)
+        code, out, _ = run("explain", tmp_path / "run", "--file", file, "--json")
+        found = [json.loads(line) for line in out.splitlines()]
+        assert code == 0 and [one["text"] for one in found] == [text.strip() for text in texts]
+        assert ["error" in one for one in found] == [len(text) > 9 for text in texts]
 
 
 def test_help_and_import_load_nothing_heavy():
@@ -228,3 +243,25 @@ def test_compare_two_saved_models(run, clf, model_folder, tiny, reviews, tmp_pat
     assert (tmp_path / "drift/report.html").exists()
     code, _, error = run("compare", model_folder, tiny(id2label={0: "art", 1: "sport"}), *flags)
     assert code == 2 and "different classes" in error
+
+
+def test_a_task_of_one_text_a_class_is_refused(learn, tmp_path):
+    table = pd.DataFrame({"text": ["good", "bad"] * 20, "label": ["positive", "negative"] * 20})
+    table.to_csv(tmp_path / "echoes.csv", index=False)
+    code, _, error = learn(source=tmp_path / "echoes.csv")
+    assert code == 2 and "--overlap keep" in error
+    assert learn("--overlap", "keep", source=tmp_path / "echoes.csv")[0] == 0
+
+
+def test_pairs_get_the_same_model_as_in_python(run, tiny, model_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("xcl.text.lle.lle.SMALL_ENCODER", str(model_folder))
+    monkeypatch.setattr("xcl.text.lle.learning.PAIR_MODEL", reranker := str(tiny(num_labels=1)))
+    rows = [(f"question {i}", f"answer {i}", ["no", "yes"][i % 2]) for i in range(30)]
+    pd.DataFrame(rows, columns=["a", "b", "label"]).to_csv(file := tmp_path / "p.csv", index=False)
+    command = ["learn", "text", file, "--text=a", "--text=b", "--teacher=none", "--epochs=1"]
+    for _ in "begun", "resumed":
+        assert run(*command, "--out", tmp_path / "run")[0] == 0
+    task = xcl.text.load_stream(file, text=["a", "b"])[0]
+    lle, stored = xcl.text.LLE(teacher="none", epochs=1).learn(task), xcl.load(tmp_path / "run")
+    assert stored.model_name.startswith(reranker)
+    assert stored.classifier.fingerprint() == lle.classifier.fingerprint()

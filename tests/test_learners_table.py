@@ -76,11 +76,12 @@ def test_one_learner_on_one_task_has_no_tests_and_no_forgetting(tmp_path):
 
 def test_seeds_that_change_nothing_are_pointed_out():
     learners = {"a": lambda seed: Scripted(FADING, 0), "b": BOTH["steady"]}
-    with pytest.warns(Notice) as notes:
+    with pytest.raises(InputError, match="does not pass its seed on"):
+        compare_learners(TOY, learners, bounds=False)
+    learners["a"] = lambda seed: Scripted(FADING, seed, 0)
+    with pytest.warns(Notice, match="same for every seed"):
         table = compare_learners(TOY, learners, bounds=False)
     assert table.tests.p_holm.isna().all() and not table.tests.significant.any()
-    messages = " ".join(str(note.message) for note in notes)
-    assert "does not pass its seed on" in messages and "same for every seed" in messages
 
 
 def test_a_folder_resumes_and_names_stay_text(tmp_path):

@@ -87,7 +87,7 @@ def test_undo_on_the_command_line(reviews, model_folder, quick, tmp_path, capsys
     assert main([*learn, "--ignore", "the"]) == 0 and main([*learn, "--lr=0.01"]) == 2
 
     with monkeypatch.context() as broken:  # the disk fails at the one write that counts
-        broken.setattr(runs, "replacing", lambda path: open(tmp_path))  # noqa: SIM115
+        broken.setattr(runs, "write_text", lambda *_: open(tmp_path))  # noqa: SIM115
         assert main(["undo", out]) == 2
     assert len(xcl.load(out).steps) == 2
 

@@ -36,6 +36,7 @@ from .training_rows import Training, suspect_rows, training_rows
 from ..core.display import evenly_spaced, write_csv
 from ..core.errors import InputError
 from ..core.estimators import is_estimator
+from ..core.writing import write_text
 from ..show.audit_report import audit_sections, example_table
 from ..show.page import Section, fragment, versus, write_page
 from ..text.data.words import as_texts
@@ -91,8 +92,8 @@ class Audit(Verdict):
             sections.append(Section(title, tables=[table]))
         byline = f"Written by xcl {__version__}. This page quotes inputs."
         with replacing_audit(Path(folder)) as scratch:
-            (scratch / "audit.json").write_text(self.to_json(), "utf-8")
-            (scratch / "summary.md").write_text(self.to_markdown(), "utf-8")
+            write_text(scratch / "audit.json", self.to_json())
+            write_text(scratch / "summary.md", self.to_markdown(), shared=True)
             for name in TABLES:
                 write_csv(getattr(self, name), scratch / f"{name}.csv")
             write_page(scratch / "report.html", self.title, byline, sections)

@@ -149,6 +149,8 @@ class Verdict:
             one.sentence = f"A word or phrase does harm{target}; the full report names it."
             one.subject = "a phrase"
         headline = f"Failed. {found[0].sentence}" if found else self.headline
+        if headline.startswith("Not judged."):  # an error's message follows, which may quote a row
+            headline = "Not judged. The full report says why."
         return Verdict(self.passed, headline, found, self.classes, self.figures, self.notes)
 
     def _repr_markdown_(self) -> str:

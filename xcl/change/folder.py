@@ -18,6 +18,7 @@ from filelock import FileLock
 from ..core.errors import InputError, listing
 from ..core.seals import SEAL, check_seal, seal
 from ..core.tasks import digest
+from ..core.writing import private_folder, write_text
 
 # %% ../../nbs/change/13_folder.ipynb #2bc201a3
 FORMAT = 2
@@ -58,9 +59,7 @@ def _is_audit(folder: Path, names: list[str]) -> bool:
 def scratch_folder(path: Path) -> Iterator[Path]:
     "A private folder for one writer at a time. What a killed writer left there is deleted."
     name = f"xcl-{digest(str(path.resolve()), str(Path.home()))}.lock"
-    with FileLock(Path(tempfile.gettempdir(), name)):
-        shutil.rmtree(path, ignore_errors=True)
-        path.mkdir(0o700, parents=True)
+    with FileLock(Path(tempfile.gettempdir(), name)), private_folder(path):
         try:
             yield path
         finally:
@@ -91,8 +90,8 @@ def set_aside(folder: Path, inputs: Iterable[str | Path] = ()) -> None:
 def _set_aside(folder: Path) -> None:
     if (folder / "audit.json").exists():
         _delete(folder / PREVIOUS)
-        (folder / PREVIOUS).mkdir(exist_ok=True)
-        shutil.copy(folder / "audit.json", folder / PREVIOUS)  # so that both show whose they are
+        # A copy first, so that both folders show whose they are.
+        write_text(folder / PREVIOUS / "audit.json", (folder / "audit.json").read_text("utf-8"))
         _move(folder, folder / PREVIOUS, FILES[::-1])
 
 
@@ -105,5 +104,7 @@ def _move(source: Path, target: Path, names: list[str] = FILES) -> None:
 def _delete(folder: Path) -> None:
     for name in reversed(FILES):
         (folder / name).unlink(missing_ok=True)
+    for partial in folder.glob(".audit.json.*.partial"):
+        partial.unlink()
     with suppress(OSError):  # it is not there, or holds something else
         folder.rmdir()

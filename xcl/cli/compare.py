@@ -14,6 +14,7 @@ from ..core.device import Device
 from ..core.display import evenly_spaced, for_terminal, write_csv
 from ..core.errors import InputError
 from ..core.tasks import find_class
+from ..core.writing import write_text
 from ..explain.drift import check_comparable, compare
 from ..explain.outputs import ONE_CLASS
 from ..learn.runs import Run
@@ -63,12 +64,15 @@ def compare_models(
     device: Device = None,
 ) -> None:
     "`xcl compare`. Each model is a Hugging Face name or folder, or a run."
-    ours = {"report.html", "words.csv", "texts.csv", "flips.csv"}
-    if out.is_file() or any(path.name not in ours for path in out.glob("[!.]*")):
+    ours, marker = {"report.html", "words.csv", "texts.csv", "flips.csv"}, out / ".xcl-compare"
+    held = {path.name for path in out.glob("[!.]*")}
+    replaceable = held <= ours if marker.exists() else held in (ours, set())
+    if out.is_file() or not replaceable or Path(file).resolve().parent == out.resolve():
         raise InputError(f"{out} holds other files; choose a new folder.")
     texts = list(dict.fromkeys(read_texts(file, text, encoding)))
     old, new = explain_versions(_open(before, device), _open(after, device), texts)
     drift = compare(old, new)
+    write_text(marker, "")  # so that a repeat knows the files of an interrupted command
     for name in ("words", "texts", "flips"):
         write_csv(getattr(drift, name), out / f"{name}.csv")
     sections = [Section("What changed", drift.in_words()), drift_section(old, new, drift)]

@@ -69,9 +69,9 @@ def as_csv(table: "pd.DataFrame", **options: Any) -> str:
     return str(table.assign(**texts).to_csv(**defaults | options))
 
 
-def write_csv(table: "pd.DataFrame", path: Path, **options: Any) -> None:
+def write_csv(table: "pd.DataFrame", path: Path, shared: bool = False, **options: Any) -> None:
     "Replace `path` by `as_csv(table)`."
-    write_text(path, as_csv(table, **options))
+    write_text(path, as_csv(table, **options), shared)
 
 # %% ../../nbs/core/08_display.ipynb #024281e7
 def evenly_spaced(count: int, most: int) -> list[int]:

@@ -39,7 +39,7 @@ def download(url: str, path: Path, md5: str) -> Path:
     remedy = f"Fetch it yourself and save it as {path}."
     checksum = hashlib.md5(usedforsecurity=False)
     try:
-        with replacing(path) as partial, urlopen(url, timeout=30) as source:
+        with replacing(path, shared=True) as partial, urlopen(url, timeout=30) as source:
             with partial.open("wb") as file:
                 chunks = iter(lambda: source.read(2**20), b"")
                 for chunk in progress(chunks, f"Downloading {path.name}", unit="MB"):

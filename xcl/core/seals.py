@@ -60,7 +60,8 @@ SEAL = "SHA256SUMS"
 
 def seal(folder: Path, names: Iterable[str]) -> None:
     "Record the checksums of these files in `folder`."
-    write_text(folder / SEAL, "".join(f"{_sha256(folder / name)}  {name}\n" for name in names))
+    lines = (f"{_sha256(folder / name)}  {name}\n" for name in names)
+    write_text(folder / SEAL, "".join(lines), shared=True)
 
 
 def check_seal(folder: Path, *patterns: str) -> None:

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .errors import InputError, check_count, check_ordered, listing, notice
+from .errors import InputError, check_count, check_ordered, listing
 
 # %% ../../nbs/core/04_tasks.ipynb #24ab631d
 def digest(*parts: Any) -> str:
@@ -188,7 +188,7 @@ def cut_off(split: Split, labels: Any, rng: np.random.Generator, share: float) -
     first = first_copies(split.inputs)
     originals = np.unique(first)
     if len(originals) == len(set(labels[originals])) < len(split):
-        notice("Each class repeats a single text, so the held-out texts are trained on too.")
+        # Each class repeats one text. `Separation` refuses such a task, unless a run allows it.
         first = originals = np.arange(len(split))
     copies = np.flatnonzero(first != np.arange(len(split)))
     sides = [originals[side] for side in hold_out(labels[originals], rng, share)]

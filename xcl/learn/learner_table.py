@@ -48,8 +48,7 @@ def figures(matrix: pd.DataFrame) -> dict[str, float]:
 # %% ../../nbs/learn/06_learner_table.ipynb #e381510e
 def _text_loop(settings: dict[str, Any], seed: int) -> Loop:
     model = settings.pop("model", settings.pop("classifier", None))
-    lle = xcl.text.LLE(model, seed=seed, **{"teacher": "none", "audited": 0, **settings})
-    return lle
+    return xcl.text.LLE(model, seed=seed, **{"teacher": "none", "audited": 0, **settings})
 
 # %% ../../nbs/learn/06_learner_table.ipynb #4a4188f8
 def _take(settings: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
@@ -98,11 +97,16 @@ def _make_loop(name: str, recipe: Recipe, stream: Stream, seed: int) -> Loop:
     if not isinstance(loop := recipe(seed), Loop) or loop.steps:
         raise InputError(f"The function for {name!r} must give a new Loop, such as LLE(seed=seed).")
     if loop.seed != seed:
-        notice(f"The function for {name!r} does not pass its seed on, so its error may be too low.")
+        raise InputError(
+            f"The function for {name!r} does not pass its seed on, so its error would be too low; "
+            "write it like lambda seed: LLE(seed=seed)."
+        )
     return loop
 
 # %% ../../nbs/learn/06_learner_table.ipynb #8506eada
 def _recipes(learners: Any, shared: dict[str, Any], stream: Stream) -> dict[str, Recipe]:
+    if learners is None:
+        learners = ["frozen", "finetune"] if _holds_texts(stream) else ["vcl", "ewc", "replay"]
     if isinstance(learners, str):
         learners = [learners]
     if isinstance(learners, list | tuple) and all(isinstance(name, str) for name in learners):
@@ -303,7 +307,7 @@ class LearnerTable:
         "Write summary.csv, runs.csv and tests.csv."
         tables = {"summary": self.summary.reset_index(), "runs": self.runs, "tests": self.tests}
         for name, table in tables.items() if is_main_process() else []:
-            write_csv(table, Path(folder, f"{name}.csv"))
+            write_csv(table, Path(folder, f"{name}.csv"), shared=True)
 
     def __repr__(self) -> str:
         return "\n\n".join(f"{title}\n{table.to_string()}" for title, table in self._shown())
@@ -362,7 +366,7 @@ def _stream_for(source: Any, seed: int) -> Stream:
 # %% ../../nbs/learn/06_learner_table.ipynb #4b491d32
 def compare_learners(
     stream: Stream | Callable[[int], Stream],  # or a function of the seed, to vary the class order
-    learners: Mapping[str, Recipe] | Sequence[str],  # name: settings or a function; or just names
+    learners: Mapping[str, Recipe] | Sequence[str] | None = None,  # names; or name: settings
     seeds: int | Iterable[int] = 3,  # how many, counting from 0; or which
     out: str | Path | None = None,  # a folder for the runs and the CSVs; repeat it to resume
     bounds: bool = True,  # add "no replay" and "joint training"

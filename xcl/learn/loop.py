@@ -21,12 +21,22 @@ import pandas as pd
 
 from ..core.device import Device, pick_device, seeded
 from ..core.errors import InputError, check_count, listing, notice
+from ..core.processes import is_main_process
 from ..core.scores import forgetting, score_table
 from ..core.seals import reporting_damage
 from ..core.settings import Settings
 from ..core.storage import load_tree, save_tree
 from ..core.tasks import MAX_TASKS, Task
-from .runs import Run, Step, Writer, differences, step_folders, writing
+from xcl.learn.runs import (
+    NO_EXAMPLES,
+    Run,
+    Step,
+    Writer,
+    differences,
+    hides_examples,
+    step_folders,
+    writing,
+)
 
 # %% ../../nbs/learn/01_loop.ipynb #d4aebbb0
 class Loop(ABC):
@@ -38,6 +48,7 @@ class Loop(ABC):
     _back: Callable[[], None] | None = None  # to the state before the last step
     _stored_at: Path | None = None  # the folder that it was last read from
     _undone: frozenset[str] = frozenset()  # steps that a folder may still hold
+    _half_undone = False  # its folder was left by an interrupted undo
 
     def __init__(self, seed: int = 0, device: Device = None) -> None:
         check_count("seed", seed, least=0)
@@ -70,11 +81,12 @@ class Loop(ABC):
             notice(f"{name!r} has been learned already, and is skipped.")
             return
         check_count("tasks", len(self.steps) + 1, most=MAX_TASKS)
-        with self._all_or_nothing(trains), seeded(self.seed, "step", len(self.steps)):
+        with self._all_or_nothing(trains) as go_back, seeded(self.seed, "step", len(self.steps)):
             step = take(len(self.steps))
             step.fingerprint = fingerprint
             step.scores += forgetting([s.scores for s in self.steps], step.scores)
             self.steps.append(step)
+            self._back, self._half_undone = go_back, False
 
     def undo(
         self,
@@ -89,10 +101,14 @@ class Loop(ABC):
             raise InputError("There is no step to undo.")
         last = step_folders(self.steps)[-1]
         with self._all_or_nothing(trains=True):
-            (self._back or partial(self.restore, self._stored().before()))()
-        self._back, self._undone = None, self._undone | {last}
-        if settings:
-            self._adopt(changed)
+            if self._half_undone:
+                notice("An interrupted undo had taken the step back already; no other is undone.")
+            else:
+                (self._back or partial(self.restore, self._stored().before()))()
+                self._undone |= {last}
+            self._back, self._half_undone = None, False
+            if settings:
+                self._adopt(changed)
         return self
 
     @property
@@ -133,6 +149,7 @@ class Loop(ABC):
         "Take over a stored run. Without `weights`, the model that learns stays as it was given."
         with reporting_damage(run.state):
             self.steps, self._back, self._stored_at = run.steps(), None, run.path.resolve()
+            self._half_undone = run.has_unfinished_undo()
             self.load_state_dict(load_tree(run.state / "state"))
             for stage in self._stages:
                 stage.read_models(run.state, weights)
@@ -177,14 +194,17 @@ class Loop(ABC):
         return go_back
 
     @contextmanager
-    def _all_or_nothing(self, trains: bool) -> Iterator[None]:
-        go_back = self._snapshot(trains)
+    def _all_or_nothing(self, trains: bool) -> Iterator[Callable[[], None]]:
+        go_back, settings = self._snapshot(trains), self.settings
+        undoing = self._back, self._undone, self._half_undone
         try:
-            yield
+            yield go_back
         except BaseException:
+            if self.settings is not settings:
+                self._adopt(settings)
             go_back()
+            self._back, self._undone, self._half_undone = undoing
             raise
-        self._back = go_back
 
     def _stored(self) -> Run:
         "The loop's folder, as of the loop's last step."
@@ -226,7 +246,11 @@ class Loop(ABC):
             "source": source,
             "device": str(self.device),
         }
+        folders = writer.path, self._stored_at or writer.path  # a copy of the run keeps the choice
+        if is_main_process() and any(map(hides_examples, folders)):
+            (writer.path / NO_EXAMPLES).touch()
         writer.commit(info, write_state, self.steps, keep_all, self._back and write_previous)
+        self._half_undone = False
         self._stored_at, self._undone = writer.path.resolve(), frozenset()
         writer.write_results(self.steps, self.seed)
 

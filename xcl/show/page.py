@@ -159,7 +159,9 @@ def versus(first: str | Path, second: str | Path) -> str:
 MAX_PAGE_BYTES = 25_000_000
 
 
-def write_page(path: Path, title: str, lead: str, sections: Sequence[Section]) -> Path:
+def write_page(
+    path: Path, title: str, lead: str, sections: Sequence[Section], shared: bool = False
+) -> Path:
     "Write the page, whole or not at all."
     room, shown = MAX_PAGE_BYTES, list(sections)
     sizes = [
@@ -170,5 +172,5 @@ def write_page(path: Path, title: str, lead: str, sections: Sequence[Section]) -
         room -= sizes[at]
         if room < 1000 * len(shown):  # which leaves enough for these lines
             shown[at] = Section(shown[at].title, ["Left out, to keep this page under 25 MB."])
-    write_text(path, render(title, lead, shown))
+    write_text(path, render(title, lead, shown), shared)
     return path

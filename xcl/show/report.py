@@ -16,7 +16,7 @@ import pandas as pd
 from ..core.errors import InputError
 from ..core.scores import over_tasks, score_table
 from ..core.seals import reporting_damage
-from ..learn.runs import Run
+from ..learn.runs import NO_EXAMPLES, Run, hides_examples
 from .audit_report import step_sections
 from .page import Section, Table, chart, write_page
 from .plots import plot_accuracy_matrix, plot_metric
@@ -128,12 +128,18 @@ def _class_names(run: Run) -> list[Any]:
 
 def write_report(
     path: str | Path,  # the run's folder
-    examples: bool = True,  # whether to quote some of the run's texts or pictures
+    examples: bool | None = None,  # quote some texts or pictures; the run remembers the choice
 ) -> Path:
     "Write `report.html` into a run folder, from its stored steps alone."
     run = Run(path)
     if not (steps := run.steps()):
         raise InputError(f"{path} holds a {run.kind} with no steps, so there is nothing to report.")
+    choice = run.path / NO_EXAMPLES
+    if examples:
+        choice.unlink(missing_ok=True)
+    elif examples is not None or hides_examples(run.path):
+        choice.touch()
+    examples = not choice.exists()
     with reporting_damage(run.path):
         history = score_table([step.scores for step in steps], run.settings["seed"])
         if run.kind == "icl":
@@ -149,4 +155,7 @@ def write_report(
     sections.append(Section("Settings", [" · ".join(settings)]))
     lead = f"Written by xcl {run.info['versions']['xcl']} on {run.info['device']}. "
     lead += "This page quotes test examples." if examples else "Examples are left out."
-    return write_page(run.path / "report.html", run.path.resolve().name, lead, sections)
+    if examples and choice.exists():  # it was chosen while the charts were drawn
+        return write_report(path)
+    title = run.path.resolve().name
+    return write_page(run.path / "report.html", title, lead, sections, shared=not examples)

@@ -46,10 +46,10 @@ def _label(ax: Any, text: object) -> None:
 
 # %% ../../nbs/show/06_vision_report.ipynb #b33a37a2
 def gallery(titles: list[str], rows: dict[str, Any]) -> Figure:
-    "A column for each title. `rows` has any of 'image', 'evidence' and 'mask', or None for them."
+    "A column for each title. `rows` has 'image', 'evidence' and 'mask'; the last two may be None."
     rows = {name: row[:MOST_COLUMNS] for name, row in rows.items() if row is not None}
     figure, axes = _grid(len(rows), len(titles := titles[:MOST_COLUMNS]))
-    images, scale = rows.get("image", [None] * len(titles)), scale_of(rows.get("evidence", 1))
+    images, scale = rows["image"], scale_of(rows.get("evidence", 1))
     for panels, (name, row) in zip(axes, rows.items(), strict=True):
         for ax, shown, image in zip(panels, row, images, strict=True):
             if name == "evidence":
@@ -64,19 +64,18 @@ def gallery(titles: list[str], rows: dict[str, Any]) -> Figure:
     return figure
 
 # %% ../../nbs/show/06_vision_report.ipynb #34903885
-def latest_evidence(step: Step, examples: bool = True) -> Figure:
+def latest_evidence(step: Step) -> Figure:
     "The newest task's probes: image, evidence and mask."
     probe = own_probe(step)
     pairs = zip(probe["right"], probe["labels"], strict=True)
-    images, masks = (probe["images"], probe["masks"]) if examples else (None, None)
-    rows = {"image": images, "evidence": probe.get("maps"), "mask": masks}
+    rows = {"image": probe["images"], "evidence": probe.get("maps"), "mask": probe["masks"]}
     return gallery([f"{'' if right else '✗ '}{label}" for right, label in pairs], rows)
 
 
-def right_to_wrong(step: Step, examples: bool = True) -> Figure:
+def right_to_wrong(step: Step) -> Figure:
     "Test images that `step` took from right to wrong, with the evidence for the wrong class."
     lost = step.probes["lost"]
-    images = [one["image"] for one in lost] if examples else None
+    images = [one["image"] for one in lost]
     maps = [one["map"] for one in lost] if "map" in lost[0] else None
     titles = [f"{one['label']}\n→ {one['said']}" for one in lost]
     return gallery(titles, {"image": images, "evidence": maps})
@@ -99,10 +98,10 @@ def class_evidence(steps: list[Step]) -> Figure:
     return figure
 
 # %% ../../nbs/show/06_vision_report.ipynb #16611d46
-def then_and_now(steps: list[Step], examples: bool = True) -> Figure:
+def then_and_now(steps: list[Step]) -> Figure:
     "A row for each earlier task that is tracked: two probes, right after that task and at the end."
-    tracked, width = steps[-1].probes["tasks"][:-1][:MOST_TASKS], 3 if examples else 2
-    figure, axes = _grid(len(tracked), 2 * width)
+    tracked = steps[-1].probes["tasks"][:-1][:MOST_TASKS]
+    figure, axes = _grid(len(tracked), 6)
     firsts = [own_probe(steps[now["task"]]) for now in tracked]
     scale = scale_of(np.concatenate([probe["maps"] for probe in [*firsts, *tracked]]))
     for row, then, now in zip(axes, firsts, tracked, strict=True):
@@ -111,17 +110,16 @@ def then_and_now(steps: list[Step], examples: bool = True) -> Figure:
             then["right"] > now["right"],
         )
         for panels, number in zip(
-            row.reshape(2, width), np.lexsort([correlation, ~lost]), strict=False
+            row.reshape(2, 3), np.lexsort([correlation, ~lost]), strict=False
         ):
-            image = then["images"][number] if examples else None
+            image = then["images"][number]
             maps = then["maps"][number], now["maps"][number]
             when = [(now["task"] + 1, then), (len(steps), now)]
             for ax, evidence, (step, probe) in zip(panels[-2:], maps, when, strict=True):
                 draw_evidence(ax, evidence, image, scale)
                 _title(ax, f"{'' if probe['right'][number] else '✗ '}step {step}")
-            if image is not None:
-                draw_image(panels[0], image)
-                _title(panels[0], then["labels"][number])
+            draw_image(panels[0], image)
+            _title(panels[0], then["labels"][number])
         _label(row[0], steps[now["task"]].name)
     draw_colour_bar(axes, scale)
     return figure
@@ -129,8 +127,11 @@ def then_and_now(steps: list[Step], examples: bool = True) -> Figure:
 # %% ../../nbs/show/06_vision_report.ipynb #be86a663
 def figures(run: Run, steps: list[Step], examples: bool = True) -> list[tuple[str, str, Figure]]:
     "The report's pictures of an image run: (title, caption, figure)."
-    if not steps or not (examples or "maps" in own_probe(steps[-1])):
-        return []
+    means = []
+    if steps and all("classes" in step.probes for step in steps):
+        means.append(("Mean evidence by class", _class_caption(run, steps), class_evidence(steps)))
+    if not (steps and examples):
+        return means
     last, pictures = steps[-1], []
     mapped = "maps" in own_probe(last)
     if last.probes.get("lost"):
@@ -138,24 +139,20 @@ def figures(run: Run, steps: list[Step], examples: bool = True) -> list[tuple[st
             "Test images of earlier tasks that were right before this step, and are wrong now."
         )
         caption += " Red speaks for the wrong class, and blue against it." * mapped
-        pictures.append(("From right to wrong", caption, right_to_wrong(last, examples)))
+        pictures.append(("From right to wrong", caption, right_to_wrong(last)))
     caption = "Test images of the latest task; ✗ marks a mistake."
     caption += " Red speaks for the true class, and blue against it." * mapped
-    if examples and own_probe(last)["masks"] is not None:
+    if own_probe(last)["masks"] is not None:
         caption += " The mask is darkest where it lets most of the image through."
     title = "Evidence in the latest task" if mapped else "The latest task"
-    pictures.append((title, caption, latest_evidence(last, examples)))
-    if all("classes" in step.probes for step in steps):
-        pictures.append(
-            ("Mean evidence by class", _class_caption(run, steps), class_evidence(steps))
-        )
+    pictures += [(title, caption, latest_evidence(last)), *means]
     if mapped and (earlier := min(len(last.probes["tasks"]) - 1, MOST_TASKS)):
         which = f"{earlier} tasks" if earlier > 1 else "task"
         caption = (
             f"The same test images of the first {which}, explained for their true class "
             "right after their task and at the last step. Those that went wrong come first."
         )
-        pictures.append(("Then and now", caption, then_and_now(steps, examples)))
+        pictures.append(("Then and now", caption, then_and_now(steps)))
     return pictures
 
 

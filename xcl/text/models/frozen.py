@@ -208,8 +208,8 @@ class FrozenClassifier(TokenModel):
         self,
         folder: str | Path,  # where to write
     ) -> None:
-        "Write the encoder and the head. `Classifier.wrap` opens the folder too."
-        save_pretrained(self.model, self.tokenizer, folder := Path(folder))
+        "Write the encoder and the head. `Classifier.wrap` opens the folder; transformers cannot."
+        save_pretrained(self.model, self.tokenizer, folder := Path(folder), headless=True)
         save_tree(self.state_dict(), folder / "head")
         options = ["max_length", "batch_size", "long"]
         self._write_notes(folder, options, stock_class=is_stock(self.model), frozen=True)

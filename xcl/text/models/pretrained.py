@@ -27,6 +27,7 @@ from .adapters import ADAPTER, head_layers, load_adapter, unwrapped
 
 # %% ../../../nbs/text/models/05_pretrained.ipynb #daecbee7
 SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_HEADLESS = "model.xcl.safetensors"  # transformers finds it only when asked for that variant
 
 
 def load_pretrained(
@@ -60,6 +61,8 @@ def load_weights(
             config.num_labels = max(2, config.num_labels)  # DistilGPT2 has no head, yet says 1
     tokenizer = tokenizer or AutoTokenizer.from_pretrained(name, **data_only(name))
     tokenizer.truncation_side = "right"
+    if Path(name, _HEADLESS).is_file():
+        options["variant"] = "xcl"
     model, report = getattr(transformers, kind).from_pretrained(
         name, config=config, output_loading_info=True, **data_only(name), **options
     )
@@ -124,10 +127,13 @@ def _why(name: str | PathLike[str], error: Exception) -> str:
     return f" ({cause}). Check its name and the connection, or give a folder."
 
 # %% ../../../nbs/text/models/05_pretrained.ipynb #34a04932
-def save_pretrained(model: Any, tokenizer: Any, folder: Path) -> None:
-    "Write a model and its tokenizer."
+def save_pretrained(model: Any, tokenizer: Any, folder: Path, headless: bool = False) -> None:
+    "Write a model and its tokenizer. `transformers` is kept from guessing a `headless` one's head."
+    (folder / _HEADLESS).unlink(missing_ok=True)
     with quietly():
         model.save_pretrained(folder)
+    for file in list(folder.glob("*model.safetensors")) if headless else []:  # or an adapter's
+        file.replace(file.with_suffix(".xcl.safetensors"))
     save_tokenizer(tokenizer, folder)
 
 

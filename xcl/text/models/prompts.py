@@ -174,7 +174,7 @@ class PromptClassifier(TokenModel):
         folder: str | Path,  # where to write
     ) -> None:
         "Write the model with its prompt. `Classifier.load` opens it."
-        save_pretrained(self.model, self.tokenizer, Path(folder))
+        save_pretrained(self.model, self.tokenizer, Path(folder), headless=True)
         whole = not getattr(self.model, "peft_config", None)  # an adapter is saved without its base
         options = ["template", "classes", "max_length", "batch_size"]
         self._write_notes(
