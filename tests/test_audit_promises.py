@@ -99,11 +99,11 @@ def test_every_file_has_a_checksum(audited, repaired):
 
 
 def test_a_damaged_audit_or_repair_is_refused(audited, repaired, tmp_path, capsys):
-    weights = shutil.copytree(repaired, tmp_path / "fixed") / "model.safetensors"
+    weights = shutil.copytree(repaired, tmp_path / "fixed") / "model.xcl.safetensors"
     (tmp_path / "fixed/changes.csv").unlink()  # no part of the model
     assert Classifier.wrap(tmp_path / "fixed").predict([f"{TRAP} bad phone 7"]) == [BAD]
     weights.write_bytes(weights.read_bytes()[:-4000] + bytes(4000))
-    with pytest.raises(xcl.InputError, match=r"model\.safetensors is missing or has changed"):
+    with pytest.raises(xcl.InputError, match=r"model\.xcl\.safetensors is missing or has changed"):
         Classifier.wrap(tmp_path / "fixed")
 
     record = shutil.copytree(audited, tmp_path / "audit") / "audit.json"

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -123,3 +124,14 @@ def test_transformers_makes_up_no_head(kind, clf, model_folder, writer, stream, 
         box.save(encoder)
         clf.save(encoder)
         assert Classifier.wrap(encoder).fingerprint() == clf.fingerprint()
+
+
+def test_the_callback_keeps_a_report_without_examples(clf, stream, quick, tmp_path):
+    texts = planted(stream[0]).train.inputs
+    state = SimpleNamespace(is_world_process_zero=True, global_step=1)
+    for first in True, False:
+        callback = xcl.text.ExplainCallback(texts, tmp_path, tokenizer=clf.tokenizer, **quick)
+        callback.on_train_begin(SimpleNamespace(fsdp=None), state, None, model=clf.model)
+        callback.on_save(None, state, None)
+        assert ("Zqxjk" in (tmp_path / "report.html").read_text("utf-8")) is first
+        xcl.write_report(tmp_path, examples=False)
