@@ -130,7 +130,7 @@ def test_the_callback_keeps_a_report_without_examples(clf, stream, quick, tmp_pa
     texts = planted(stream[0]).train.inputs
     state = SimpleNamespace(is_world_process_zero=True, global_step=1)
     for first in True, False:
-        callback = xcl.text.ExplainCallback(texts, tmp_path, tokenizer=clf.tokenizer, **quick)
+        callback = xcl.ExplainCallback(texts, tmp_path, tokenizer=clf.tokenizer, **quick)
         callback.on_train_begin(SimpleNamespace(fsdp=None), state, None, model=clf.model)
         callback.on_save(None, state, None)
         assert ("Zqxjk" in (tmp_path / "report.html").read_text("utf-8")) is first

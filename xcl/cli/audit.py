@@ -20,6 +20,7 @@ from ..core.display import for_terminal, write_csv
 from ..core.errors import InputError
 from ..core.seals import check_seal, reporting_damage, seal
 from ..core.tasks import digest
+from ..core.writing import set_modes, write_text
 from ..show.audit_report import TONES
 from ..show.page import Section, versus, write_page
 from ..tables.columns import Options
@@ -142,9 +143,11 @@ def repair_files(
     "`xcl repair`. `options` are those of `xcl.repair`."
     from xcl.change.repair.repairing import repair
 
-    if out.is_file() or any(out.glob("*")):
+    stored, unfinished = _recorded(folder), out / ".xcl-unfinished"
+    command = digest(stored["sources"], stored["thresholds"], check, sorted(options.items()))
+    was_interrupted = unfinished.exists() and unfinished.read_text("utf-8") == command
+    if not was_interrupted and (out.is_file() or any(out.glob("*"))):
         raise InputError(f"{out} holds other files; choose a new folder.")
-    stored = _recorded(folder)
     sources, out = stored["sources"], out.resolve() if out.name in ("", "..") else out
     new = _opened(sources, "new", device)
     result = audit_of(sources, stored["thresholds"], device, new=new)
@@ -162,17 +165,22 @@ def repair_files(
     again = fixed.repair.audit
     with scratch_folder(out.with_name(f".{out.name}.partial")) as scratch:
         fixed.save(made := scratch / "model")
+        set_modes(made, made.stat().st_mode & 0o666)  # safetensors would ignore the umask
         write_csv(fixed.repair.changes, made / "changes.csv")
         again.save(made / "audit")
         first, *rest = fixed.repair.in_words()
         outcome = Section(first.rstrip("."), rest, tone=TONES[again.passed])
         write_page(made / "repair.html", "Repair", "changes.csv has each mended row.", [outcome])
         seal(made, sorted(file.name for file in made.iterdir() if file.is_file()))
-        if out.exists():
+        write_text(made / unfinished.name, command)  # until the user has been told
+        if was_interrupted:
+            out.rename(scratch / "earlier")
+        elif out.exists():
             out.rmdir()
         made.rename(out)
     model = "The repaired model" if again else "The model, which has not passed its audit"
     _tell(f"{fixed.repair}\n{model}: {for_terminal(out)}")
+    (out / unfinished.name).unlink()
     return EXIT_CODES[again.passed]
 
 # %% ../../nbs/cli/03_audit.ipynb #5cac4a03

@@ -36,6 +36,7 @@ class Table:
     rows: Iterator[tuple[int, Row]]
     classes: dict[str, list[str]] = field(default_factory=dict)
     implied: dict[int, str] = field(default_factory=dict)  # `text` for a column `data.text`
+    empty: list[int] = field(default_factory=list)  # the numbers of the rows passed over so far
 
     def __post_init__(self) -> None:
         self.own = len(self.columns)  # any later columns are fields within these
@@ -114,8 +115,16 @@ def from_grid(
     strict: bool = True,  # refuse a row that is cut in two
 ) -> Table:
     "The table in a grid of cells, without titles, empty rows and repeats of the header."
-    rows = ((at, row) for at, row in enumerate(grid, 1) if any(map(_shown, row)))
-    top = list(islice(rows, HEAD))
+    empty: list[int] = []
+
+    def filled() -> Iterator[tuple[int, Row]]:
+        for place, row in enumerate(grid, 1):
+            if any(map(_shown, row)):
+                yield place, row
+            elif row:  # a blank line has no cells, and is no row
+                empty.append(place)
+
+    top = list(islice(rows := filled(), HEAD))
     if not top:
         return Table(where, [], iter(()))
     at, headed = find_header(
@@ -124,6 +133,7 @@ def from_grid(
     header = top[at][1] if headed else [""] * mode(len(row) for _, row in top[at:])
     # Some programs leave out the empty cells that end a row.
     ragged = 4 * sum(1 < len(row) < len(header) for _, row in top[at:]) > len(top) - at
+    empty[:] = [place for place in empty if place > top[at][0] or not headed]
 
     def body() -> Iterator[tuple[int, Row]]:
         width, above = len(header), 0  # the number of cells in the row above, if it lacks some
@@ -142,4 +152,5 @@ def from_grid(
             if row != header:
                 yield place, [*row, *[""] * (width - above)] if above else row
 
-    return Table(where, [cell(name) or str(i) for i, name in enumerate(header, 1)], body())
+    names = [cell(name) or str(i) for i, name in enumerate(header, 1)]
+    return Table(where, names, body(), empty=empty)

@@ -48,21 +48,30 @@ from .sampling import MAX_ROWS_KEPT, counts_in_words, too_many
 from .table import NoColumn, Row, Table
 
 # %% ../../nbs/tables/09_whole_file.ipynb #a1e4433d
-def read_texts(path: str | Path, text: Columns = None, encoding: str | None = None) -> list[Any]:
+def read_texts(
+    path: str | Path,
+    text: Columns = None,
+    encoding: str | None = None,
+    with_empty: bool = False,  # keep empty rows, so that the texts line up with the file
+) -> list[Any]:
     "The lines of a `.txt` file, or a table's texts or pairs. The options are `load_stream`'s."
     options = Options(text=text, encoding=encoding)
     tables = _data_sheets(_tables(path, options))
-    found = [_texts(table, options) for table in tables.values()]
+    found = [_texts(table, options, with_empty) for table in tables.values()]
     if len({type(texts[0]) for texts in found}) > 1:
         raise InputError(f"Only some sheets of {path} hold pairs; name the text with --text.")
     return _within_limit(chain(*found))
 
 
-def _texts(table: Table, options: Options) -> list[Any]:
+def _texts(table: Table, options: Options, with_empty: bool) -> list[Any]:
     at = _text_columns(table, options)
     name = table.columns[at[0]]
     if options.text is None and len(at) == 1 < len(table.columns) and plain(name) not in TEXTS:
         notice(f"Column {name!r} is taken for the text; see text= (--text).")
+    if with_empty:
+        rows = _within_limit(table.rows)  # only then are all the empty ones known
+        rows += [(place, [""] * len(table.columns)) for place in table.empty]
+        table.rows = iter(sorted(rows, key=lambda row: row[0]))
     return _within_limit(table.map(partial(text_of, columns=at)))
 
 # %% ../../nbs/tables/09_whole_file.ipynb #d9ff57d6
@@ -85,8 +94,10 @@ def _tables(
     "Those of a file's tables that have rows, by sheet."
     file = existing(path)
     if not logs and _is_plain_list(file, options):
-        lines = enumerate(read_lines(file, options.encoding), 1)
-        tables = {"": Table(str(file), ["text"], ((at, [x]) for at, x in lines if x.strip()))}
+        lines = partial(read_lines, file, options.encoding)
+        empty = [at for at, line in enumerate(lines(), 1) if not line.strip()]
+        rows = ((at, [line]) for at, line in enumerate(lines(), 1) if line.strip())
+        tables = {"": Table(str(file), ["text"], rows, empty=empty)}
     else:
         tables = options.tables(file, [*logs, *filter(None, [group])])
     if not (tables := {name: table for name, table in tables.items() if table.head}):
