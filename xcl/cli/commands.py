@@ -11,8 +11,9 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,8 @@ from ..core.errors import InputError, check_count, listing
 from ..core.processes import is_main_process
 from ..core.scores import ratio_and_error, score_table
 from ..core.tasks import Pair, Stream, rng_for
-from ..explain.attribution import fitting
+from ..core.writing import replacing
+from ..explain.attribution import too_large
 from ..explain.parts import chunks
 from ..learn.learner_table import compare_learners
 from ..learn.loading import load
@@ -35,7 +37,6 @@ from ..show.report import summary, write_report
 from ..tables.whole_file import read_texts
 from ..text.data.explanation import to_terminal
 from ..text.data.stream import load_stream, stream_for_run
-from ..text.lle.settings import PAIR_MODEL
 from ..vision.icl.icl import resumed
 
 # %% ../../nbs/cli/02_commands.ipynb #d05e57b8
@@ -96,8 +97,6 @@ def learn_text(
     reading = _taken_by(load_stream, options)
     recorded = Run(out).info["source"] if (out / "run.json").is_file() else {}
     stream = stream_for_run(source, recorded, **reading)
-    if model is None and options.get("preset") != "paper":
-        model = PAIR_MODEL if isinstance(stream[0].train.inputs[0], Pair) else None
     learn_into(xcl.text.LLE(model, seed=reading.get("seed", 0), **options), stream, out, keep_all)
 
 
@@ -115,14 +114,18 @@ def learn_vision(source: str, out: Path, keep_all: bool = False, **options: Any)
 def undo(run: Path) -> None:
     "`xcl undo`."
     with writing(run, Run(run).kind) as writer:
-        steps = Run(run).steps()
+        before = Run(run)
+        was_interrupted, steps = before.has_unfinished_undo(), before.steps()
         writer.undo()
-        writer.write_results(steps[:-1], Run(run).settings["seed"])
+        kept = len(steps) if was_interrupted else len(steps) - 1
+        writer.write_results(steps[:kept], before.settings["seed"])
         write_report(run)
-    print(for_terminal(f"Step {len(steps)}, {steps[-1].name}, is undone; learn it again."))
+        name = "whose undo was interrupted" if was_interrupted else steps[-1].name
+        # Within the block, since an undo has not ended until the user has been told.
+        print(for_terminal(f"Step {kept + 1}, {name}, is undone; learn it again."), flush=True)
 
 
-def report(run: Path, examples: bool = True) -> None:
+def report(run: Path, examples: bool | None = None) -> None:
     "`xcl report`."
     print(write_report(run, examples))
 
@@ -144,11 +147,7 @@ def _compare(read: Any, out: Path, seed: int = 0, seeds: int = 3, **options: Any
 def learners_text(source: str, seed: int = 0, **options: Any) -> None:
     "`xcl learners text`. `options` are those of `load_stream` and of `compare_learners`."
     reading = _taken_by(load_stream, options)
-    read = lru_cache(1)(lambda seed: load_stream(source, seed=seed, **reading))
-    if isinstance(read(seed)[0].train.inputs[0], Pair):
-        options.setdefault("model", PAIR_MODEL)
-    options.setdefault("learners", ["frozen", "finetune"])
-    _compare(read, seed=seed, **options)
+    _compare(lambda seed: load_stream(source, seed=seed, **reading), seed=seed, **options)
 
 # %% ../../nbs/cli/02_commands.ipynb #1d823943
 def _shuffled_images(source: str, seed: int, reading: dict[str, Any]) -> Stream:
@@ -168,7 +167,6 @@ def _shuffled_images(source: str, seed: int, reading: dict[str, Any]) -> Stream:
 def learners_vision(source: str, seed: int = 0, **options: Any) -> None:
     "`xcl learners vision`. `options` are those of `load_stream` and of `compare_learners`."
     reading = _taken_by(xcl.vision.load_stream, options)
-    options.setdefault("learners", ["vcl", "ewc", "replay"])
     _compare(partial(_shuffled_images, source, reading=reading), seed=seed, **options)
 
 # %% ../../nbs/cli/02_commands.ipynb #db8db765
@@ -189,9 +187,8 @@ def explain(run: Path, device: str | None = None, **options: Any) -> None:
         raise InputError(f"{run} explains {kind}, so leave out {', '.join(spare)}.")
     if not (options.get("inputs") or options.get("file")):
         raise InputError(f"There is nothing to explain; give some {kind} after {run}.")
-    columns = Run(run).info.get("source", {}).get("text")
-    if "file" in options and isinstance(columns, list):  # a pair's columns, as they were learned
-        options.setdefault("text", columns)
+    if kind == "texts":
+        options["learned_columns"] = Run(run).info["source"].get("text")
     show(load(run, device, **own), **options)
 
 
@@ -207,11 +204,26 @@ def _texts_for(student: Any, typed: Sequence[str], read: list[Any]) -> list[Any]
     return [*map(Pair, typed[::2], typed[1::2]), *read]
 
 
+def _rows_of(file: str, given: Any, learned: Any, encoding: str | None) -> list[Any]:
+    is_lines = Path(file).suffix == ".txt" and isinstance(learned, str)
+    if learned and not (given or is_lines):
+        with suppress(InputError):  # the file has no such column
+            return read_texts(file, learned, encoding, with_empty=True)
+    return read_texts(file, given, encoding, with_empty=True)
+
+
 def _as_they_come(student: Any, texts: list[Any], label: Any, effort: int) -> Iterator[Any]:
-    "Explanations, a few at a time. A text that is too large does not hold up the others."
-    batches = list(chunks(fitting(student.classifier, texts) or texts, 16 if effort else 256))
+    "Explanations, a few at a time. A text that is too large gives a dict of itself and why."
+    if len(texts) == 1:  # there is nothing to hold up, so a refusal may end the command
+        yield from student.explain(texts, label, effort)
+        return
+    batches = list(chunks(texts, 16 if effort else 256))
     for batch in batches if sys.stdout.isatty() else progress(batches, "Explaining the file"):
-        yield from student.explain(batch, label, effort)
+        errors = [too_large(student.classifier, text) for text in batch]
+        fitting = [text for text, error in zip(batch, errors, strict=True) if not error]
+        found = iter(student.explain(fitting, label, effort) if fitting else [])
+        for text, error in zip(batch, errors, strict=True):
+            yield {"text": text, "error": error} if error else next(found)
         sys.stdout.flush()
 
 
@@ -224,10 +236,15 @@ def _explain_texts(
     label: str | None = None,
     effort: int = 0,
     as_json: bool = False,
+    learned_columns: str | list[str] | None = None,
 ) -> None:
     student = getattr(explainer, "student", explainer)
-    texts = _texts_for(student, inputs, read_texts(file, text, encoding) if file else [])
-    for explanation in _as_they_come(student, texts, label, effort):
+    rows = _rows_of(file, text, learned_columns, encoding) if file else []
+    for explanation in _as_they_come(student, _texts_for(student, inputs, rows), label, effort):
+        if isinstance(refused := explanation, dict):
+            lines = f"{for_terminal(refused['text'])[:80]}…\n  {for_terminal(refused['error'])}"
+            print(json.dumps(refused) if as_json else lines)
+            continue
         if as_json:
             print(json.dumps(explanation.to_dict()))
             continue
@@ -252,8 +269,8 @@ def _one_by_one(icl: Any, files: list[str], task: Any, label: Any) -> Iterator[A
 def _draw(saliency: Any, picture: Path) -> None:
     figure = Figure((3.6, 2.7 * len(saliency.rows)), layout="constrained")
     saliency.plot(figure.subplots(len(saliency.rows), squeeze=False))
-    picture.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(picture)
+    with replacing(picture) as file:
+        figure.savefig(file, format="png")
 
 
 def _explain_images(

@@ -285,6 +285,6 @@ def with_fields(table: Table, given: Collection[str] = ()) -> Table:
     if not all(isinstance(getter, itemgetter) for getter in getters):
         rows = ((place, _Fields(row, getters)) for place, row in table.rows)
         head = [(place, list(row)) for place, row in islice(rows, HEAD)]  # it is read many times
-        table = Table(table.where, names, chain(head, rows), table.classes)
+        table = Table(table.where, names, chain(head, rows), table.classes, empty=table.empty)
     table.implied, table.own = dict(enumerate(map(implied_name, names))), len(own)
     return table

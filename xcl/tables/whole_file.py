@@ -63,7 +63,7 @@ def read_texts(
     return _within_limit(chain(*found))
 
 
-def _texts(table: Table, options: Options, with_empty: bool) -> list[Any]:
+def _texts(table: Table, options: Options, with_empty: bool = False) -> list[Any]:
     at = _text_columns(table, options)
     name = table.columns[at[0]]
     if options.text is None and len(at) == 1 < len(table.columns) and plain(name) not in TEXTS:

@@ -85,7 +85,10 @@ def download_reviews(category: str) -> Path:
     try:
         lines = progress(fetch_lines(url), f"Downloading {category}", unit=" reviews")
         table = from_records(url, enumerate(map(json.loads, lines), 1))
-        with replacing(path) as partial, gzip.open(partial, "wt", encoding="utf-8") as file:
+        with (
+            replacing(path, shared=True) as partial,
+            gzip.open(partial, "wt", encoding="utf-8") as file,
+        ):
             file.writelines(f"{json.dumps(r)}\n" for r in first_reviews(table, "text", "rating"))
     except (OSError, HTTPException, ValueError) as error:
         raise InputError(
