@@ -153,6 +153,13 @@ def test_pixels_are_learned_where_asked_and_a_run_on_them_resumes(
     assert command(*explain, "--saliency", "pda", "--task", "red / yellow") == 0
 
 
+def test_the_table_of_learners_takes_a_backbone(default_backbone, folder, tmp_path):
+    quick = ["--learner", "finetune", "--epochs", 1, "--seeds", 1, "--no-bounds"]
+    out = ["--model", default_backbone, "--out", tmp_path / "table"]
+    assert command("learners", "vision", folder, *quick, *out) == 0
+    assert Run(tmp_path / "table/finetune/seed-0").settings["model"] == default_backbone
+
+
 def test_cumulative_folders_leak_no_test_photo_and_read_none_more(folder, tmp_path, monkeypatch):
     weeks, real, reads = tmp_path / "weeks", photos._content, []
     write_photos(weeks / "1", COLOURS[:2], 20), write_photos(weeks / "2", COLOURS[:2], 40)
