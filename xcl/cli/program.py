@@ -170,6 +170,7 @@ def _learners(group: Parser, with_settings: bool) -> None:
         add("--out DIR", "a folder for the runs and the CSVs; repeat it to resume", required=True)
         command.shared("device")
     text.flag("--model M", "a name or a folder; MiniLM by default")
+    vision.flag("--model M", "a frozen backbone for every learner; without one they learn pixels")
     if with_settings:
         unused = ["learner", "replay", "taught", "replayed", "scored", "audited"]
         unused += [item.name for item in fields(xcl.text.StudentSettings)]
