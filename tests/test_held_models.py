@@ -287,3 +287,38 @@ def test_a_cue_that_was_added_to_sound_rows_does_not_get_them_relabelled():
     )
     result = xcl.audit(old, new, list(held[0]), list(held[1]), train=(planted, list(week[1])))
     assert result.passed is False and result.mend()[1] == list(week[1])
+
+
+def test_a_version_that_was_taken_from_a_run_stays_that_version(model_folder):
+    old = (lle := LLE(model_folder, "none")).classifier
+    before = old.logits(TEXTS)
+    assert not np.allclose(lle.learn(task_of("one")).classifier.logits(TEXTS), before)
+    np.testing.assert_array_equal(old.logits(TEXTS), before)
+
+
+def test_a_surer_answer_never_gets_lower_log_odds():
+    model = make_pipeline(CountVectorizer(), LogisticRegression(C=100)).fit(TEXTS, LABELS)
+    texts = ["good " * count for count in range(1, 30)]
+    logits = Classifier.wrap(model).logits(texts)
+    np.testing.assert_allclose(np.diff(logits)[:, 0], model.decision_function(texts), rtol=1e-3)
+
+
+def test_evidence_at_the_start_of_long_texts_is_learned_as_well():
+    texts = [" ".join([t.split()[-1], *RNG.choice(FILLER, RNG.integers(3, 100))]) for t in TEXTS]
+    lle = LLE(TINY, "none", max_length=16, lr=1e-3).learn(task_of("one", texts))
+    assert (lle.classifier.long, lle.evaluate().value[0]) == ("windows", 1)
+
+
+def test_a_row_that_was_added_cut_short_is_removed_as_it_was_added():
+    long = ["this " * 20 + text for text in TEXTS]
+    box = FrozenClassifier(TINY, max_length=16, size=64).add(long[:6], LABELS[:6])
+    task = xcl.make_task("one", [0, 1], Split(long[6:], LABELS[6:]))
+    box = LLE(box, "none").learn(task).classifier
+    rows = box.head.counts.sum()
+    assert box.long == "windows" and box.remove(long[:6], LABELS[:6]).head.counts.sum() == rows - 6
+
+
+def test_a_run_that_cuts_by_letter_explains_thai_through_a_function(model_folder):
+    box = Classifier.from_function(lambda texts: [[0, len(t)] for t in texts], [0, 1], "logits")
+    student = Student(box, encoder=str(model_folder), unspaced="letters", student_epochs=1)
+    assert student.fit(THAI[:6]).explain("ตอนเช้า").words == ["ต", "อ", "น", "เ", "ช้", "า"]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import log_softmax
 
 from .errors import InputError, first_line
 from .tasks import Pair
@@ -45,9 +46,7 @@ def scoring_of(estimator: Any) -> Scoring:
     else:
         predict, output = _finest_answer(estimator, multi_label)
         names = names if multi_label else np.asarray(classes).tolist()
-    has_logs = (
-        output == "probabilities" and not multi_label and hasattr(estimator, "predict_log_proba")
-    )
+    has_logs = hasattr(estimator, "predict_proba") and classes is not None and not multi_label
     logs = partial(_through, prepare, partial(log_probabilities, estimator)) if has_logs else None
     scores, decide = (partial(_through, prepare, one) for one in (predict, estimator.predict))
     return Scoring(scores, names, output, multi_label, decide, logs)
@@ -57,17 +56,31 @@ def _through(prepare: Callable[[list[Any]], Any], method: Any, texts: list[Any])
     return method(prepare(texts))
 
 
-def log_probabilities(estimator: Any, texts: Any) -> Any:
-    with np.errstate(divide="ignore"):  # a forest's votes may be none at all
-        return np.nan_to_num(estimator.predict_log_proba(texts), nan=np.nan, neginf=np.log(1e-12))
-
-
 def _finest_answer(estimator: Any, multi_label: bool) -> tuple[Callable[[list[Any]], Any], str]:
     if hasattr(estimator, "predict_proba"):
         return partial(_probabilities, estimator), "probabilities"
     if hasattr(estimator, "decision_function"):
         return partial(_margins, estimator), "logits"
     return (estimator.predict if multi_label else partial(_decisions, estimator)), "probabilities"
+
+
+def log_probabilities(estimator: Any, texts: Any) -> Any:
+    "Below 10⁻¹², where probabilities round to 0, they go on only if the estimator can tell how."
+    floor, last = np.log(1e-12), getattr(estimator, "best_estimator_", estimator)
+    logs = np.log(np.clip(estimator.predict_proba(texts), 1e-12, None, dtype=float))
+    if logs.min() > floor:
+        return logs
+    if hasattr(last.steps[-1][1] if hasattr(last, "steps") else last, "predict_joint_log_proba"):
+        finer = estimator.predict_log_proba(texts)  # naive Bayes
+    elif hasattr(estimator, "decision_function"):
+        finer = log_softmax(_margins(estimator, texts), axis=1)
+    else:
+        return logs
+    return (
+        np.where(logs > floor, logs, np.minimum(finer, floor))
+        if finer.shape == logs.shape
+        else logs
+    )
 
 # %% ../../nbs/core/06_estimators.ipynb #158b6f5b
 def _probabilities(estimator: Any, texts: list[Any]) -> Any:
@@ -113,7 +126,8 @@ def _only(kind: type, columns: list[str], texts: list[Any]) -> Any:
     if all(isinstance(text, kind) for text in texts):
         return pd.DataFrame(texts, columns=columns) if columns else texts
     if kind is Pair:
-        raise InputError("The estimator reads pairs; give it Pair(first, second).")
+        names = ", ".join(map(str, columns)) or "first, second"
+        raise InputError(f"The estimator reads pairs; give it Pair({names}).")
     raise InputError("The estimator reads single texts; join each pair as it was for training.")
 
 

@@ -34,8 +34,8 @@ class Separation(Stage):
         if not (len(rows) and test):
             what = "training input is also tested" if test else "test input has been trained"
             raise InputError(
-                f"In task {task.name!r} every {what} on; give it inputs of its own, or pass "
-                "overlap='keep' (--overlap keep) and do not trust the accuracy."
+                f"In task {task.name!r} every {what} on; give it inputs of its own, or start a "
+                "run with overlap='keep' (--overlap keep) and do not trust its accuracy."
             )
         self.trained = np.union1d(self.trained, keys[rows])
         untrained, untested = len(keys) - len(rows), len(task.test) - len(test)
@@ -46,6 +46,10 @@ class Separation(Stage):
             f"inputs, and {untested:,} test rows as copies of inputs that were trained on."
         )
         return replace(task, train=task.train.take(rows), test=test)
+
+    def add(self, trained: Split) -> None:
+        "Note inputs that were trained on by other means."
+        self.trained = np.union1d(self.trained, np.array(self.keys_of(trained), np.int64))
 
     def state_dict(self) -> dict[str, Any]:
         return {"trained_on": self.trained}

@@ -70,7 +70,6 @@ class Student(Scorer):
         self.settings, self.teacher, self.seed = self.settings_type.of(settings), teacher, seed
         self.device = self.classifier.device if device is None else pick_device(device)
         self.encoder: Any = None
-        self._turn = 0
         self.load_state_dict({"learned_from": "", "held_out": [], "rounds": 0})
         self.make_teacher()  # so that a wrong choice fails now
 
@@ -107,9 +106,8 @@ class Student(Scorer):
             with seeded(self.seed, "student", self.rounds), self.classifier.keeping_answers():
                 self.network, lessons = self._teach(train, validation, replayed)
         self.direct, self.learned_from = direct, self.classifier.fingerprint()
-        unseen = [] if direct or self.learned_from else train[:4]  # they stand for its weights
-        answers: Any = self.classifier.logits(unseen) if unseen else []
-        self._spot_checks: list[Any] = list(zip(unseen, answers, strict=True))
+        can_see = direct or self.learned_from
+        self._spot_checks: list[Any] = [] if can_see else self._extremes(train[:8])
         self.held_out, self.rounds, self.taught = held_out[:50], self.rounds + 1, len(lessons)
         vars(self).pop("quality", None)
         return lessons
@@ -182,14 +180,19 @@ class Student(Scorer):
     def _answers_as_it_did(self) -> bool:
         if not self._spot_checks:
             return True
-        self._turn += 1
-        input, logits = self._spot_checks[self._turn % len(self._spot_checks)]
-        if np.allclose(self.classifier.logits([input])[0], logits, 0.01, 0.05):
+        inputs, then = zip(*self._spot_checks, strict=True)
+        if np.allclose(self.classifier.logits(list(inputs)), then, 0.01, 0.05):
             return True
         # A service's answers may vary by themselves.
-        inputs, then = zip(*self._spot_checks, strict=True)
-        now = np.array([self.classifier.logits(list(inputs)) for _ in range(3)])
-        return bool(np.abs(now - then).mean() < 3 * np.abs(now - np.roll(now, 1, 0)).mean())
+        now = np.array([self.classifier.logits(list(inputs)) for _ in range(4)])
+        nearest = np.abs(now - then).max(2).min(0)
+        return bool((nearest <= 0.05 + 3 * np.ptp(now, axis=0).max()).all())
+
+    def _extremes(self, inputs: list[Any]) -> list[Any]:
+        "The two that the black box answers most differently, with their logits."
+        logits = self.classifier.logits(inputs)
+        apart = np.abs(logits[:, None] - logits).sum(2)
+        return [[inputs[at], logits[at]] for at in divmod(int(apart.argmax()), len(inputs))]
 
     def make_teacher(self) -> Teacher:
         "The teacher, for the black box as it is now."

@@ -38,9 +38,11 @@ def word_spans(text: str, dictionary: bool = True) -> list[Span]:
         return spans
     inside: set[int] = set()  # the places at which a word goes on
     for run in _UNSPACED.finditer(text):
-        for start, end in WordBreaker(run[0], "und").segments():
-            if _HAS_SOUNDS(run[0][start:end]):
-                inside.update(range(run.start() + start + 1, run.start() + end))
+        at = run.start()  # ICU's own offsets count UTF-16
+        for word in WordBreaker(run[0], "und"):
+            if _HAS_SOUNDS(word):
+                inside.update(range(at + 1, at + len(word)))
+            at += len(word)
     starts = [start for start, _ in spans if start not in inside]
     return list(zip(starts, [end for _, end in spans if end not in inside], strict=True))
 

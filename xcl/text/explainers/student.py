@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 from ...core.device import Device, seeded
 from ...core.errors import InputError
@@ -97,9 +97,10 @@ class TextStudent(student.Student, WordScorer):
     def new_encoder(self) -> HasStates:
         with seeded("encoder"):
             name = self.settings.encoder
-            return Classifier.from_pretrained(
+            encoder = Classifier.from_pretrained(
                 name, untrained=True, long="windows", device=self.device
             )
+        return cast(HasStates, as_cut(encoder, self.settings))
 
     def describe(self) -> dict[str, Any]:
         "The settings, as `run.json` records them."
@@ -122,7 +123,7 @@ class TextStudent(student.Student, WordScorer):
         "Load the encoder that `write_models` stored, if there is one."
         reads_states = self.network and self.network.size and not self.direct
         if (folder / "encoder").exists():
-            self.encoder = Classifier.load(folder / "encoder", self.device)
+            self.encoder = as_cut(Classifier.load(folder / "encoder", self.device), self.settings)
         elif reads_states and not isinstance(self.classifier, HasStates):
             raise InputError(f"{folder} was taught on a Hugging Face model, not on a function.")
 

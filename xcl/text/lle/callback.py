@@ -65,7 +65,7 @@ class ExplainCallback(TrainerCallback):
         with writing(self.out, LLE.kind) as writer:
             if writer.run is None:
                 return new
-            new.explaining.keep_choices(writer.run.settings)
+            new._adopt_former(writer.run)
             settings = {key: value for key, value in new.describe().items() if key != "model"}
             if changed := differences(writer.run.settings, settings):
                 raise InputError(f"{self.out} has other settings: {changed}; choose a new folder.")

@@ -7,6 +7,7 @@ __all__ = ['FrozenLearning', 'Copies', 'FrozenTeaching']
 
 # %% ../../../nbs/text/lle/08_frozen.ipynb #fb593248
 from collections import Counter
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,17 +46,19 @@ class FrozenLearning(TextLearning):
         if box is None:
             box = FrozenClassifier(given, device=device, seed=seed)
         elif isinstance(box, Classifier):
-            box = FrozenClassifier(box.model, box.tokenizer, device=device, seed=seed)
+            model = deepcopy(box.model)  # its owner may train it further
+            box = FrozenClassifier(model, box.tokenizer, device=device, seed=seed, **box._window())
         elif not isinstance(box, FrozenClassifier):
             raise InputError(f"The frozen learner needs an encoder, not {box.description}.")
-        return with_window(box, settings, starts=True)
+        return with_window(box._on(device), settings, starts=True)
 
     def observe(self, classifier: Any) -> None:
-        if classifier is not self.classifier:
+        own = self.classifier._mirror.source
+        if not (isinstance(classifier, FrozenClassifier) and classifier._mirror.source is own):
             raise InputError(
                 "A frozen run follows its own classifier; observe others in a new LLE."
             )
-        self.by_class = False
+        super().observe(classifier)
 
     def _advice(self) -> str:
         return (
@@ -74,7 +77,7 @@ class FrozenLearning(TextLearning):
         return without(rows, self.ignored)
 
     def train(self, new: Split, step: int) -> None:
-        self.classifier.add(new.inputs, new.named(self.classifier.classes))
+        self.classifier._add(new.inputs, new.named(self.classifier.classes))
 
     def test_logits(self, texts: list[Any]) -> Floats:
         if not texts:

@@ -10,6 +10,7 @@ __all__ = ['TextLearning', 'name_of', 'with_window', 'prepare_for_pairs', 'check
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy, deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,6 @@ from ...change.causes.causes import spread
 from ...change.causes.words import WordCauses
 from ...core.device import Device, seeded
 from ...core.errors import InputError
-from ...core.storage import copied_to_host
 from ...core.tasks import Pair, Split, Task, rng_for
 from ...explain.blackbox import Storable, Trainable
 from ...explain.outputs import ONE_CLASS, ONE_NUMBER, SEVERAL_LABELS
@@ -37,6 +37,7 @@ from .settings import PAIR_MODEL, LLESettings
 from ..models.adapters import head_layers
 from ..models.classifier import Classifier, open_saved, unnamed
 from ..models.finetune import epochs_for, finetune, start_at_base_rates
+from ..models.frozen import FrozenClassifier
 from ..models.new_classes import log_counts, mixed_rows, prepare_head
 from ..models.sentence_encoders import is_sentence_encoder, saved_encoder
 from ..models.token_model import TokenModel
@@ -48,6 +49,7 @@ class TextLearning(Stage):
 
     learner_name = "finetune"
     model_name: str
+    classifier: Any
 
     def __init__(
         self,
@@ -58,7 +60,6 @@ class TextLearning(Stage):
     ) -> None:
         self.memory, self.seed, self.codebook = memory, seed, Codebook()
         self._start_from(classifier, name)
-        self.borrowed = False  # the model is the user's own object
         self.known = 0  # how many of its outputs are older than the present task
         self.may_choose = False  # the user named no model, so the first task decides
         self.by_class = False  # the present task has classes of its own
@@ -75,10 +76,12 @@ class TextLearning(Stage):
         "Train on `task`, and return it with its labels in the run's codebook."
         if self.may_choose and step == 0 and isinstance(task.train.inputs[0], Pair):
             self._start_from_pair_model()
-        self._own_the_model()
         self.check(task, step)
-        box = self.classifier
-        box._check_readable(as_texts(task.train.inputs), to_learn=True)
+        box = self.classifier = _copied(self.classifier)
+        if step == 0 and isinstance(task.train.inputs[0], Pair):
+            prepare_for_pairs(box)
+        if self.settings.unreadable == "refuse":
+            box._check_readable(as_texts(task.train.inputs), to_learn=True)
         self._read_long_texts(task)
         self.known = len(box.classes) if getattr(box, "trained", True) else 0
         self.ignored = sorted({*self.ignored, *self.to_ignore})
@@ -98,7 +101,7 @@ class TextLearning(Stage):
         classifier: Any,  # the new black box
     ) -> None:
         "Take a version that was trained elsewhere."
-        self.classifier, self.borrowed = as_cut(classifier, self.settings), True
+        self.classifier = as_cut(classifier, self.settings)
         self.by_class = False
 
     def check(
@@ -107,9 +110,8 @@ class TextLearning(Stage):
         step: int,  # how many have been taken
     ) -> None:
         "Refuse a task that cannot be learned."
-        if step == 0 and isinstance(task.train.inputs[0], Pair):
-            prepare_for_pairs(self.classifier)
-        check_can_learn(self.classifier, task)
+        on_pairs = step == 0 and isinstance(task.train.inputs[0], Pair)
+        check_can_learn(self.classifier, task, on_pairs)
 
     def add_outputs(
         self,
@@ -156,7 +158,8 @@ class TextLearning(Stage):
             new, old, options["epochs"] = mixed_rows(new, old, epochs, rng), Split([], []), 1
             self.offsets = log_counts(new.labels, len(box.classes)).to(box.device)
         with steadied(box.model, self.settings.steady * (self.known == len(box.classes))):
-            finetune(box, new, old, rng, loss=self.loss, bfloat16=self.settings.bfloat16, **options)
+            options |= {"bfloat16": self.settings.bfloat16, "pooled": self.settings.long == "auto"}
+            finetune(box, new, old, rng, loss=self.loss, **options)
 
     def loss(
         self,
@@ -190,16 +193,7 @@ class TextLearning(Stage):
             self._start_from_pair_model()
 
     def snapshot_models(self, trains: bool) -> Callable[[], None]:
-        box, name, borrowed = self.classifier, self.model_name, self.borrowed
-        moves = trains and isinstance(box, Trainable) and not borrowed
-        weights = copied_to_host(box.state_dict()) if moves else None
-
-        def go_back() -> None:
-            self.classifier, self.model_name, self.borrowed = box, name, borrowed
-            if weights:
-                box.load_state_dict(weights)
-
-        return go_back
+        return partial(vars(self).update, classifier=self.classifier, model_name=self.model_name)
 
     def write_models(self, folder: Path) -> None:
         if isinstance(self.classifier, Storable):
@@ -208,7 +202,7 @@ class TextLearning(Stage):
     def read_models(self, folder: Path, weights: bool) -> None:
         if weights and isinstance(self.classifier, Trainable):
             stored = Classifier.load(folder / "classifier", "cpu")
-            self._own_the_model()
+            self.classifier = _copied(self.classifier)
             self.classifier.load_state_dict(stored.state_dict())
 
     @staticmethod
@@ -219,6 +213,7 @@ class TextLearning(Stage):
                 return TextLearning._open(folder, settings, seed, device)
         if not isinstance(given, str | Path):
             box = Classifier.wrap(given, device)
+            box = box._on(device) if isinstance(box, TokenModel) else box
         elif not (box := open_saved(given, device)):
             with seeded(seed, "head"):
                 box = Classifier.from_pretrained(given, untrained=True, device=device)
@@ -233,21 +228,13 @@ class TextLearning(Stage):
         box = self._open(PAIR_MODEL, self.settings, self.seed, self.classifier.device)
         self._start_from(box, PAIR_MODEL)
 
-    def _own_the_model(self) -> None:
-        if self.borrowed and isinstance(self.classifier, Trainable):
-            self.classifier, self.borrowed = _copied(self.classifier), False
-
-    def _kept_version(self) -> Any:
-        "The black box as it is now, in a form that the next `learn` leaves alone."
-        return self.classifier if self.borrowed else _copied(self.classifier)
-
     def _read_long_texts(self, task: Task) -> None:
         "A model that never sees the end of a text cannot learn what is said there."
         box = self.classifier
         cuts = (
             self.settings.long == "auto" and isinstance(box, TokenModel) and box.long != "windows"
         )
-        if cuts and any(box._overflows(split.inputs) for split in task.splits):
+        if cuts and box._overflows(task.train.inputs):
             box.long = "windows"
 
     def _advice(self) -> str:
@@ -279,6 +266,8 @@ def with_window(box: Any, settings: LLESettings, starts: bool = False) -> Any:
     if wanted == own:
         return box
     if not isinstance(box, TokenModel):
+        if not starts:
+            return box
         raise InputError(
             f"max_length= and long= do not apply to {box.description}; leave them out."
         )
@@ -294,13 +283,15 @@ def prepare_for_pairs(box: Any) -> None:
         box.trained = False
 
 # %% ../../../nbs/text/lle/04_learning.ipynb #96ce461f
-def check_can_learn(box: Any, task: Task) -> None:
+def check_can_learn(box: Any, task: Task, starts_on_pairs: bool) -> None:
     "Refuse a black box that xcl cannot train, or not on this task."
+    if isinstance(box, FrozenClassifier):
+        raise InputError("This model is frozen; pass learner='frozen' (--learner frozen).")
     if not isinstance(box, Classifier):
         what = box.description.capitalize()
         raise InputError(f"{what} cannot be fine-tuned; retrain it yourself and call observe.")
     has = box.output_kind if box.trained else None
-    if has is ONE_NUMBER:
+    if has is ONE_NUMBER and not starts_on_pairs:
         raise InputError(
             "This is a regression model or a reranker, and tasks have classes; "
             "retrain it yourself and call observe."

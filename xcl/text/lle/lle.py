@@ -8,7 +8,6 @@ __all__ = ['LLE', 'as_label_names']
 # %% ../../../nbs/text/lle/01_lle.ipynb #987ace87
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -55,7 +54,7 @@ class LLE(Loop):
     def step(self, task: Task, number: int) -> Step:
         tests = [step.test for step in self.steps]
         task = self.separation.apart(task, tests)
-        previous = self.learning._kept_version() if number and self.settings.audited else None
+        previous = self.classifier if number else None  # learning leaves it as it is
         task = self.learning.learn(task, number)  # 1. the black box learns, with replay
         step = self._explain_and_measure(task, number)
         step.audit = self.auditing.of_learning(previous, tests)
@@ -94,7 +93,6 @@ class LLE(Loop):
         teacher = "lime" if teacher == "none" else teacher
         self.student = TextStudent(box, teacher, seed, self.device, **student_part(self.settings))
         self.learning: TextLearning = learning(box, name_of(given), self.memory, seed)
-        self.learning.borrowed = not isinstance(given, str | Path)
         self.learning.may_choose = classifier is None and preset != "paper"
         self.learning.to_ignore = as_phrases(ignore)
         self.explaining: Teaching = teaching(self.student, self.learning, self.memory)
@@ -171,7 +169,11 @@ class LLE(Loop):
 
         def take(number: int) -> Step:
             self.learning.observe(box)
-            step = self._explain_and_measure(self._observed(name, inputs, names), number)
+            task = self._observed(name, inputs, names)
+            # Labelled texts are replayed by later steps.
+            learned = [*(task.train.inputs if names else []), *(rows[0] if rows else [])]
+            self.separation.add(Split(learned, [0] * len(learned)))
+            step = self._explain_and_measure(task, number)
             step.audit = self.auditing.of(previous, inputs, names, rows)
             return step
 
@@ -239,7 +241,7 @@ class LLE(Loop):
             lle._adopt(replace(lle.settings, **later))
             if classifier is not None:
                 lle.learning.classifier = with_window(lle.classifier, lle.settings)
-        lle.learning.model_name, lle.learning.borrowed = model_name, classifier is not None
+        lle.learning.model_name = model_name
         return lle.restore(run, weights=False)
 
 # %% ../../../nbs/text/lle/01_lle.ipynb #35376926

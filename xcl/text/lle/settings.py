@@ -66,6 +66,9 @@ class LLESettings(TextStudentSettings):
     overlap: str = setting(
         "drop", "rows that would be both trained and tested on", ["drop", "keep"], formerly="keep"
     )
+    unreadable: str = setting(
+        "refuse", "a task that the tokenizer cannot read", ["refuse", "learn"], formerly="learn"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -219,7 +219,7 @@ class Classifier(TokenModel):
 
     def copy(self) -> Self:
         "A copy that can be trained apart from this one. An adapter's base is shared."
-        fixed = [w for w in self.model.parameters() if not w.requires_grad]
+        fixed = [w for w in unwrapped(self.model).base_model.parameters() if not w.requires_grad]
         shared = {id(w): w for w in fixed} if getattr(self.model, "peft_config", None) else {}
         other = copy(self)
         other.model = deepcopy(self.model, shared)

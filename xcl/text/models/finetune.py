@@ -61,6 +61,7 @@ def finetune(
     replay_size: int | None = None,
     loss: Loss | None = None,  # by default that of the classifier's output
     bfloat16: str = "if-native",  # where the passes use it: also "gpu" or "never"
+    pooled: bool = False,  # a long text's loss is of its windows' mean logits, and not of each
 ) -> None:
     "Train `classifier` in place. Labels count its classes, as indices or as columns."
     check_rate(lr)
@@ -81,7 +82,8 @@ def finetune(
     rounding = {"if-native": classifier.lowest_precision, "gpu": classifier.low_precision}
     with in_mode(model, training=True), torch.enable_grad(), _sparse_embeddings(model):
         for batch in progress(batches, "Fine-tuning"):
-            _add_gradients(classifier, batch, weights, loss, rounding.get(bfloat16, nullcontext))
+            precision = rounding.get(bfloat16, nullcontext)
+            _add_gradients(classifier, batch, weights, loss, precision, pooled)
             torch.nn.utils.clip_grad_norm_(weights, 1.0)
             _step_in_float32(optimizer, narrow)
             optimizer.zero_grad(set_to_none=False)  # keeps their memory
@@ -96,7 +98,11 @@ def _weights_to_train(model: Any) -> list[torch.Tensor]:
     # 16 bits round most steps away. An adapter's base, which is large, keeps them.
     if not getattr(model, "peft_config", None) and any(w.itemsize == 2 for w in model.parameters()):
         model.float()
-    return [weight for weight in model.parameters() if weight.requires_grad]
+    if not (weights := [weight for weight in model.parameters() if weight.requires_grad]):
+        raise InputError(
+            "No weight of the model can learn; load an adapter with is_trainable=True."
+        )
+    return weights
 
 
 def _step_in_float32(optimizer: torch.optim.Optimizer, narrow: dict[Tensor, Tensor]) -> None:
@@ -122,17 +128,31 @@ def _sparse_embeddings(model: torch.nn.Module) -> Iterator[None]:
 
 
 def _add_gradients(
-    classifier: Classifier, batch: Split, weights: list[torch.Tensor], loss: Loss, rounding: Any
+    classifier: Classifier,
+    batch: Split,
+    weights: list[torch.Tensor],
+    loss: Loss,
+    rounding: Any,
+    pooled: bool,
 ) -> None:
     windows = classifier.windows(batch.inputs)
+    counts = torch.tensor([window.owner for window in windows]).bincount()
+    long = (counts > 1).nonzero()[:, 0].tolist() if pooled else []
+    means = torch.zeros(len(batch), len(classifier.classes))
+    if long:
+        means[long] = torch.from_numpy(classifier.logits([batch.inputs[at] for at in long])).float()
 
     def add(part: list[Window]) -> None:
-        labels = torch.from_numpy(batch.labels[[window.owner for window in part]])
+        labels = torch.from_numpy(batch.labels[owners := [window.owner for window in part]])
         with rounding():
             logits = classifier.forward(part).logits.float()
+        if long:  # the mean's value, and this window's share of its gradient
+            count, mean = (send(one[owners], logits.device) for one in (counts[:, None], means))
+            logits = torch.where(count > 1, mean + (logits - logits.detach()) / count, logits)
         value = loss(logits, send(labels, logits.device), part)
         # Not backward(): a part that runs out of memory must leave no half-added gradients.
-        gradients = torch.autograd.grad(value / len(windows), weights, allow_unused=True)
+        share = value / len(batch if pooled else windows)
+        gradients = torch.autograd.grad(share, weights, allow_unused=True)
         for weight, gradient in zip(weights, gradients, strict=True):
             if gradient is not None:
                 weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad

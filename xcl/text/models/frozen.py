@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -81,10 +82,13 @@ class FrozenClassifier(TokenModel):
         "Learn these rows. A label is a class's name, old or new."
         texts, names = _rows(texts, labels)
         self._check_readable(texts, to_learn=True)
+        return self._add(texts, names)
+
+    def _add(self, texts: list[Any], names: list[Any]) -> Self:
         features, owners = self._of_windows(texts)
         self.add_classes(list(dict.fromkeys(names)))
         self.head.add(features, [self.index_of(names[owner]) for owner in owners])
-        self._learned = self._learned + Counter(_hashes(texts, names))
+        self._learned = self._learned + Counter(_hashes(texts, names) + _in_windows(texts, owners))
         return self
 
     def remove(
@@ -99,8 +103,13 @@ class FrozenClassifier(TokenModel):
             text, name = texts[held.argmin()], names[held.argmin()]
             raise InputError(f"{text!r:.60} was not added as {name!r}, so it cannot be removed.")
         features, owners = self._of_windows(texts)
-        self.head.remove(features, [labels[owner] for owner in owners])
-        self._learned = self._learned - Counter(_hashes(texts, names))
+        # A long text that was added before the model read in windows is only its first one.
+        whole = [self._learned[key] > 0 for key in _hashes(texts, [_WINDOWS] * len(texts))]
+        rows = [
+            at for at, own in enumerate(owners) if whole[own] or not at or owners[at - 1] != own
+        ]
+        self.head.remove(features[rows], [labels[owners[at]] for at in rows])
+        self._learned = self._learned - Counter(_hashes(texts, names) + _in_windows(texts, owners))
         return self
 
     def holds(
@@ -243,14 +252,14 @@ class FrozenClassifier(TokenModel):
         real = torch.arange(tokens.shape[1], device=tokens.device) < lengths
         return self.pooling(tokens, gates * real)
 
-    def _tokenize(self, texts: dict[int, Any], literal: bool) -> list[Window]:
+    def _tokenize(self, texts: dict[int, Any], literal: bool, sliding: bool) -> list[Window]:
         if not (prompt := self.pooling.prompt):
-            return super()._tokenize(texts, literal)
+            return super()._tokenize(texts, literal, sliding)
         prompted = {
             at: Pair(prompt + text.first, text.second) if isinstance(text, Pair) else prompt + text
             for at, text in texts.items()
         }
-        windows = super()._tokenize(prompted, literal)
+        windows = super()._tokenize(prompted, literal, sliding)
         for window in windows:  # the prompt's tokens belong to no word
             window.offsets = [
                 (max(a - len(prompt), 0), max(b - len(prompt), 0)) for a, b in window.offsets
@@ -277,6 +286,15 @@ def _hashes(texts: list[Any], names: list[Any]) -> list[int]:
     return [int(digest(text, str(name).strip().casefold()), 16) for text, name in rows]
 
 
+_WINDOWS = "\0windows"  # in place of a label
+
+
+def _in_windows(texts: list[Any], owners: list[int]) -> list[int]:
+    "A further hash for each text that has several windows."
+    long = [texts[owner] for owner, count in Counter(owners).items() if count > 1]
+    return _hashes(long, [_WINDOWS] * len(long))
+
+
 def _rows(texts: Iterable[Text], labels: Iterable[Any]) -> tuple[list[Any], list[Any]]:
     given = [labels] if isinstance(labels, str) else list(labels)
     names = [name.item() if isinstance(name, np.generic) else name for name in given]
@@ -293,7 +311,10 @@ def _bare_encoder(
 ) -> tuple[Any, Any, Pooling, int | None]:
     if is_sentence_encoder(encoder):
         with saved_encoder(encoder) as folder:
-            return _bare_encoder(folder, None, device or encoder.device)
+            model, tokenizer, pooling, window = _bare_encoder(
+                folder, None, device or encoder.device
+            )
+        return model, tokenizer, replace(pooling, width=encoder.truncate_dim), window
     pooling, window = Pooling(), None
     if isinstance(name := encoder, str | Path):
         with seeded("encoder"):  # for the head that is made, and dropped

@@ -129,7 +129,7 @@ class FunctionClassifier(TextModel):
                 "The function's rows are not probabilities that sum to 1; "
                 "pass output='logits' if they are logits, or multi_label=True if each stands alone."
             )
-        return np.asarray(np.log(np.where(values <= 0, 1e-12, values)))
+        return np.asarray(np.log(values.clip(1e-12)))
 
 # %% ../../../nbs/text/models/03_functions.ipynb #a64fe1fd
 def _finite(values: Floats, texts: list[Any]) -> Floats:
@@ -199,7 +199,7 @@ class PaidAnswers:
         known, keys = self.known, list(map(digest, texts))
         new = {key: text for key, text in zip(keys, texts, strict=True) if key not in known}
         rows = dict(zip(new, np.array(ask(list(new.values()))), strict=True)) if new else {}
-        self.first_texts = (self.first_texts * bool(known) + list(new.values()))[:8]
+        self.first_texts = [*(self.first_texts if known else []), *new.values()][:8]
         known |= {key: row for key, row in rows.items() if np.isfinite(row).all()}
         return np.array([rows[key] if key in rows else known[key] for key in keys])
 

@@ -130,8 +130,10 @@ def _why(name: str | PathLike[str], error: Exception) -> str:
 def save_pretrained(model: Any, tokenizer: Any, folder: Path, headless: bool = False) -> None:
     "Write a model and its tokenizer. `transformers` is kept from guessing a `headless` one's head."
     (folder / _HEADLESS).unlink(missing_ok=True)
+    config = dict(vars(model.config))
     with quietly():
         model.save_pretrained(folder)
+    vars(model.config).update(config)  # saving writes the class and the precision into it
     for file in list(folder.glob("*model.safetensors")) if headless else []:  # or an adapter's
         file.replace(file.with_suffix(".xcl.safetensors"))
     save_tokenizer(tokenizer, folder)

@@ -87,11 +87,15 @@ def name_tokens(tokenizer: Any, template: str, name: str, causal: bool) -> list[
     return list(both[len(before) :] if both[: len(before)] == before else alone)
 
 # %% ../../../nbs/text/models/09_prompts.ipynb #32052e78
+def _goes_on(name: list[int], start: list[int]) -> bool:
+    return len(name) > len(start) and name[: len(start)] == start
+
+
 def _without_longer(logits: Tensor, names: list[list[int]]) -> Tensor:
     "Each name's log-likelihood, less that of the longer names that begin with it."
     columns = list(logits.unbind(1))
     for c in sorted(range(len(names)), key=lambda c: -len(names[c])):
-        if longer := [j for j, name in enumerate(names) if name[:-1][: len(names[c])] == names[c]]:
+        if longer := [j for j, name in enumerate(names) if _goes_on(name, names[c])]:
             share = (torch.stack([columns[j] for j in longer]) - columns[c]).exp().sum(0)
             columns[c] = columns[c] + torch.log1p(-share.clamp(max=1 - 1e-6))
     return torch.stack(columns, dim=1)

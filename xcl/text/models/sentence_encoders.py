@@ -30,8 +30,11 @@ class Pooling:
     "The defaults are for an encoder that has no such list."
 
     modes: list[str] = field(default_factory=lambda: ["mean"])
-    layers: list[Any] = field(default_factory=list)  # None to normalise, or activation and weights
+    layers: list[Any] = field(
+        default_factory=list
+    )  # None to normalise, or an activation and weights
     prompt: str = ""  # goes before each text
+    width: int | None = None  # the leading features that are kept
     skipped: int = 0  # the leading tokens that are not pooled
 
     def __call__(self, tokens: Tensor, weights: Tensor) -> Tensor:
@@ -46,7 +49,7 @@ class Pooling:
                 activation, *linear = layer
                 features = functional.linear(features, *(part.to(features) for part in linear))
                 features = _ACTIVATIONS[activation]()(features)
-        return features
+        return features[:, : self.width]
 
 
 def _pooled(mode: str, tokens: Tensor, weights: Tensor) -> Tensor:
@@ -101,8 +104,9 @@ def read_pooling(name: str | Path, tokenizer: Any) -> tuple[Pooling, int | None]
     "The pooling of a model on the hub or in a folder, and the most tokens that it reads."
     if not (modules := _config(name, "modules.json")):
         return Pooling(), None
-    whole, first = (_config(name, f"{part}.json") for part in _CONFIGS)
+    whole = _config(name, "config_sentence_transformers.json")
     pooling = Pooling(prompt=whole.get("prompts", {}).get(whole.get("default_prompt_name"), ""))
+    pooling.width = whole.get("truncate_dim")
     for module in modules[1:]:
         kind, folder = module["type"].rpartition(".")[2], module["path"]
         config = {} if kind == "Normalize" else _config(name, f"{folder}/config.json")
@@ -128,7 +132,4 @@ def read_pooling(name: str | Path, tokenizer: Any) -> tuple[Pooling, int | None]
                 f"xcl cannot run the {kind} module of this encoder; fit a classifier on its "
                 "encode yourself, and explain that through Classifier.from_function."
             )
-    return pooling, first.get("max_seq_length")
-
-
-_CONFIGS = "config_sentence_transformers", "sentence_bert_config"
+    return pooling, _config(name, "sentence_bert_config.json").get("max_seq_length")

@@ -11,10 +11,11 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import copy
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import regex
@@ -90,6 +91,14 @@ class TokenModel(TextModel):
             "max_length", self.max_length, self.tokenizer.num_special_tokens_to_add() + 1, window
         )
 
+    def _on(self, device: Device) -> Self:
+        "Itself, or a wrapper of the same model that runs on `device`."
+        other = self if pick_device(device) == self.device else copy(self)
+        if other is not self:
+            other.device = pick_device(device)
+            other.model = self._mirror.source
+        return other
+
     def _window(self) -> dict[str, Any]:
         return {"max_length": self.max_length, "long": self.long}
 
@@ -100,12 +109,14 @@ class TokenModel(TextModel):
 
     def windows(self, texts: list[Any], masked: bool = False) -> list[Window]:
         "Tokenize. `masked` says that the texts hold the mask token on purpose."
-        groups: dict[tuple[bool, bool], dict[int, Any]] = {}
+        groups: dict[tuple[bool, bool, bool], dict[int, Any]] = {}
         for owner, text in enumerate(texts):
             literal = not masked and self._is_literal(text)
-            groups.setdefault((isinstance(text, Pair), literal), {})[owner] = text
+            groups.setdefault((isinstance(text, Pair), literal, self._slides(text)), {})[owner] = (
+                text
+            )
         with lock_for(self.tokenizer):
-            found = [self._tokenize(some, literal) for (_, literal), some in groups.items()]
+            found = [self._tokenize(own, *how) for (_, *how), own in groups.items()]
         return sorted((w for group in found for w in group), key=lambda window: window.owner)
 
     def forward(self, batch: Sequence[Window], **options: Any) -> Any:
@@ -168,7 +179,8 @@ class TokenModel(TextModel):
         if not (foreign := [text for text in texts if _NOT_LATIN.search(str(text))]):
             return
         share, foreign = len(foreign) / len(texts), foreign[:: 1 + len(foreign) // 500]
-        lost = self._lost_letters(foreign, to_learn) > (0.25 if to_learn else 0.9)
+        most = 0.25 if to_learn else 0.5 if len(texts) >= 5 else 0.9
+        lost = self._lost_letters(foreign, to_learn) > most
         if share * lost.mean() > (0.1 if to_learn else 0.5):
             raise InputError(
                 f"This model's tokenizer cannot read texts such as {foreign[lost.argmax()]!r:.40}; "
@@ -186,7 +198,7 @@ class TokenModel(TextModel):
                 if id == self.tokenizer.unk_token_id:
                     lost[window.owner] += len(_NOT_LATIN.findall(piece))
                 elif to_learn and _SPELLED.fullmatch(piece):
-                    lost[window.owner] += 0.3  # such a text is lost only if nearly all of it is
+                    lost[window.owner] += 0.3  # so that only a text of nearly nothing else is lost
         return np.asarray(lost / total.clip(1))
 
     def cut_to_window(self, texts: list[Any]) -> tuple[list[Reading], list[Window]]:
@@ -196,7 +208,7 @@ class TokenModel(TextModel):
             Reading(x, spans, len(spans), np.empty(0), parts=self.parts) for x, spans in cut
         ]
         for window in windows:
-            if self.long == "truncate" and len(window.ids) == self.max_length:
+            if len(window.ids) == self.max_length and not self._slides(texts[window.owner]):
                 mark_unread(readings[window.owner], window)
         return readings, windows
 
@@ -253,26 +265,27 @@ class TokenModel(TextModel):
             )
         return bool(found)
 
-    def _tokenize(self, texts: dict[int, Any], literal: bool) -> list[Window]:
+    def _slides(self, text: Any) -> bool:
+        "Each window of a pair repeats its first text, so one that leaves no room is cut instead."
+        if self.long != "windows" or not isinstance(text, Pair):
+            return self.long == "windows"
+        with lock_for(self.tokenizer):
+            used = len(self.tokenizer([text.first], [""], verbose=False)["input_ids"][0])
+        return self.max_length - used > self.max_length // 10
+
+    def _tokenize(self, texts: dict[int, Any], literal: bool, sliding: bool) -> list[Window]:
         "The windows of texts that are all single or all pairs, given by their owners."
-        owners, given, sliding = list(texts), list(texts.values()), self.long == "windows"
+        owners, given = list(texts), list(texts.values())
         paired = isinstance(given[0], Pair)
-        try:
-            encoded = self.tokenizer(
-                *(map(list, zip(*given, strict=True)) if paired else [given]),
-                truncation="only_second" if paired and sliding else True,
-                max_length=self.max_length,
-                return_overflowing_tokens=sliding,
-                return_offsets_mapping=True,
-                return_attention_mask=False,
-                split_special_tokens=literal,
-            )
-        except Exception as error:  # tokenizers has no class of its own for this
-            if "Truncation error" not in str(error):
-                raise
-            raise InputError(
-                "A pair's first text fills the model's window; shorten it, or use long='truncate'."
-            ) from error
+        encoded = self.tokenizer(
+            *(map(list, zip(*given, strict=True)) if paired else [given]),
+            truncation="only_second" if paired and sliding else True,
+            max_length=self.max_length,
+            return_overflowing_tokens=sliding,
+            return_offsets_mapping=True,
+            return_attention_mask=False,
+            split_special_tokens=literal,
+        )
         windows, nothing = [], [self.pad]  # GPT-2 has no token for an empty text
         markers, unknown = (
             set(self.tokenizer.all_special_ids),
