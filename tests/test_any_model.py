@@ -145,8 +145,8 @@ def test_a_long_pair_is_cut_as_the_tokenizer_cuts_it(pair_folder):
 
     whole = Classifier(model, tokenizer, max_length=16, long="windows")
     assert Lime(whole, 30).explain(pair).scores.all()
-    with pytest.raises(xcl.InputError, match="first text fills"):
-        whole.predict(Pair("good " * 20, "great"))
+    with pytest.warns(xcl.Notice, match="unread"):  # the first text leaves no room for windows
+        assert Lime(whole, 30).explain(Pair("good " * 20, "great")).unread == 9
 
 
 def test_labels_get_sigmoids_and_a_reranker_its_number(tiny, texts, pairs):

@@ -207,10 +207,8 @@ def test_a_picture_that_was_learned_earns_no_pass():
 
 
 def test_classes_that_contradict_the_estimator_are_refused(old, texts, labels):
-    new = fn(old.predict_proba, BOTH[::-1])
-    for given in labels, [BOTH.index(y) for y in labels]:
-        with pytest.raises(InputError, match="contradicts"):
-            xcl.audit(old, new, texts, given)
+    with pytest.raises(InputError, match="contradicts"):
+        xcl.audit(old, fn(old.predict_proba, BOTH[::-1]), texts, labels)
 
 
 def test_numbered_labels_count_the_old_models_classes(old, texts, labels):

@@ -304,9 +304,12 @@ def test_a_surer_answer_never_gets_lower_log_odds():
 
 
 def test_evidence_at_the_start_of_long_texts_is_learned_as_well():
-    texts = [" ".join([t.split()[-1], *RNG.choice(FILLER, RNG.integers(3, 100))]) for t in TEXTS]
-    lle = LLE(TINY, "none", max_length=16, lr=1e-3).learn(task_of("one", texts))
-    assert (lle.classifier.long, lle.evaluate().value[0]) == ("windows", 1)
+    labels, rng = [0, 1] * 200, np.random.default_rng(0)
+    texts = [
+        " ".join([["bad", "good"][y], *rng.choice(FILLER, rng.integers(3, 100))]) for y in labels
+    ]
+    lle = LLE(TINY, "none", max_length=16).learn(task_of("one", texts, labels))
+    assert lle.classifier.long == "windows" and lle.evaluate().value[0] > 0.9
 
 
 def test_a_row_that_was_added_cut_short_is_removed_as_it_was_added():

@@ -112,9 +112,10 @@ def changed_weight(phrase: str, answers: Answers, train: Training | None) -> lis
 def trace_rule(finding: Finding, rows: Rows, train: Training) -> bool:
     "Whether `rows`, which contain the word and bear the label that it favours, are mislabelled."
     assert finding.suspect is not None
-    # Without the word, or one that was added to sound rows would make their labels look wrong.
-    without = partial(WORDS.delete, finding.subject)
-    if not (disputed := train.mislabelled(rows, finding.suspect, without)):
+    if not (disputed := train.mislabelled(rows, finding.suspect)):
+        return False
+    # A word that was added to sound rows would make their labels look wrong.
+    if not train.mislabelled(rows, finding.suspect, partial(WORDS.delete, finding.subject)):
         return False
     finding.rows, finding.remedies = rows, ("relabel",)
     finding.rightly = train.likely_class(rows, finding.suspect)
