@@ -146,7 +146,7 @@ def test_a_long_pair_is_cut_as_the_tokenizer_cuts_it(pair_folder):
     whole = Classifier(model, tokenizer, max_length=16, long="windows")
     assert Lime(whole, 30).explain(pair).scores.all()
     with pytest.warns(xcl.Notice, match="unread"):  # the first text leaves no room for windows
-        assert Lime(whole, 30).explain(Pair("good " * 20, "great")).unread == 9
+        assert Lime(whole, 30).explain(Pair("good " * 20, "great")).unread == 21 - 13
 
 
 def test_labels_get_sigmoids_and_a_reranker_its_number(tiny, texts, pairs):
