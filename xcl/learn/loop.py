@@ -74,14 +74,13 @@ class Loop(ABC):
         name: str,
         fingerprint: str,  # of the step's data
         take: Callable[[int], Step],
-        trains: bool = True,  # whether `take` changes weights, which must then be copied first
     ) -> None:
         if any(step.name == name for step in self.steps):
             _check_same_data(self.steps, name, fingerprint)
             notice(f"{name!r} has been learned already, and is skipped.")
             return
         check_count("tasks", len(self.steps) + 1, most=MAX_TASKS)
-        with self._all_or_nothing(trains) as go_back, seeded(self.seed, "step", len(self.steps)):
+        with self._all_or_nothing() as go_back, seeded(self.seed, "step", len(self.steps)):
             step = take(len(self.steps))
             step.fingerprint = fingerprint
             step.scores += forgetting([s.scores for s in self.steps], step.scores)
@@ -100,7 +99,7 @@ class Loop(ABC):
         if not self.steps:
             raise InputError("There is no step to undo.")
         last = step_folders(self.steps)[-1]
-        with self._all_or_nothing(trains=True):
+        with self._all_or_nothing():
             if self._half_undone:
                 notice("An interrupted undo had taken the step back already; no other is undone.")
             else:
@@ -178,10 +177,10 @@ class Loop(ABC):
                     on_step(self)
         return self
 
-    def _snapshot(self, trains: bool) -> Callable[[], None]:
+    def _snapshot(self) -> Callable[[], None]:
         "A function that puts the loop back as it is now."
         state, steps = deepcopy(self.state_dict()), list(self.steps)
-        ways_back = [stage.snapshot_models(trains) for stage in self._stages]
+        ways_back = [stage.snapshot_models() for stage in self._stages]
         # The loop keeps this function, and must not wait for the collector to be freed.
         itself = weakref.proxy(self)
 
@@ -194,8 +193,8 @@ class Loop(ABC):
         return go_back
 
     @contextmanager
-    def _all_or_nothing(self, trains: bool) -> Iterator[Callable[[], None]]:
-        go_back, settings = self._snapshot(trains), self.settings
+    def _all_or_nothing(self) -> Iterator[Callable[[], None]]:
+        go_back, settings = self._snapshot(), self.settings
         undoing = self._back, self._undone, self._half_undone
         try:
             yield go_back
@@ -227,7 +226,7 @@ class Loop(ABC):
 
         def write_previous(folder: Path) -> None:
             assert self._back is not None
-            go_on = self._snapshot(trains=True)
+            go_on = self._snapshot()
             try:
                 self._back()
                 write_state(folder)
@@ -338,8 +337,8 @@ class Stage:
 
     # A model that has a file format of its own stays out of the tree, and uses these three.
 
-    def snapshot_models(self, trains: bool) -> Callable[[], None]:
-        "A function that puts the models back as they are now. Weights move only if it `trains`."
+    def snapshot_models(self) -> Callable[[], None]:
+        "A function that puts the models back as they are now."
         return lambda: None
 
     def write_models(self, folder: Path) -> None:

@@ -192,7 +192,7 @@ class TextLearning(Stage):
         if self.may_choose and stored["model"].startswith(PAIR_MODEL):
             self._start_from_pair_model()
 
-    def snapshot_models(self, trains: bool) -> Callable[[], None]:
+    def snapshot_models(self) -> Callable[[], None]:
         return partial(vars(self).update, classifier=self.classifier, model_name=self.model_name)
 
     def write_models(self, folder: Path) -> None:

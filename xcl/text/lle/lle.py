@@ -178,7 +178,7 @@ class LLE(Loop):
             return step
 
         with box.keeping_answers():
-            self._record(name, digest(inputs, names, box.fingerprint()), take, trains=False)
+            self._record(name, digest(inputs, names, box.fingerprint()), take)
         return self
 
     def _observed(self, name: str, texts: list[Any], labels: list[Any] | None) -> Task:

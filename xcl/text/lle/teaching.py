@@ -104,7 +104,7 @@ class Teaching(Stage):
             for one in state["lessons"]
         }
 
-    def snapshot_models(self, trains: bool) -> Callable[[], None]:
+    def snapshot_models(self) -> Callable[[], None]:
         explained = self.student.classifier
         return lambda: setattr(self.student, "classifier", explained)
 
