@@ -7,6 +7,9 @@ import pytest
 
 from xcl.cli import main
 from xcl.core.errors import InputError
+from xcl.core.scores import Score
+from xcl.learn.loop import Loop
+from xcl.learn.runs import Step
 from xcl.tables.columns import Options
 from xcl.tables.whole_file import Wanted, read_rows, read_texts
 from xcl.text.data.stream import inspect, load_stream, stream_for_run
@@ -265,3 +268,67 @@ def test_a_path_reaches_labels_that_begin_late(tmp_path):
     tasks = [{"data": {"text": "New"}, "annotations": []}] * 1000 + records("label studio")
     found = pairs(saved(tmp_path, tasks), label="annotations.result.value.choices")
     assert [text for text, _ in found] == TEXTS
+
+
+def labels_read(options=None, **columns):
+    frame = pd.DataFrame({name: (values * 24)[:24] for name, values in columns.items()})
+    return [label for _, label in pairs(frame.assign(text=TEXTS), **options or {})]
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "others"),
+    [
+        ("label", ["a", "b"], {"loan_status": ["approved", "rejected", "pending"]}),
+        ("label", ["a", "b"], {"order status": ["completed", "rejected", "pending"]}),
+        ("label", ["a", "b"], {"status": ["draft", "pending", "pending"]}),
+        ("label", ["-1", "0", "1", "1"], {"prediction": [-1, 0, 1, 0]}),
+        ("gold", ["-1", "0", "1"], {"copy": [-1, 0, 1]}),
+        ("class", ["a", "b"], {"class.1": ["x", "y", "z"]}),
+        ("tags", ["credit card", "card", "loan"], {}),
+        ("label", ["Yes, fully", "Yes, partly", "No, fully", "No, partly"], {}),
+        ("label", ["Billing|Refund", "Billing|Other", "Tech|Login", "Tech|Other"], {}),
+        ("rating", ["1", "4", "4,5", "5"], {}),
+    ],
+)
+def test_an_ordinary_table_keeps_its_rows_and_classes(column, values, others):
+    options = {"label": column, "stars": False}
+    assert labels_read(options, **{column: values}, **others) == (values * 24)[:24]
+
+
+@pytest.mark.parametrize("values", [["a b", "a", "b"], ["[0, 10]", "[11, 20]", "[21, 30]"]])
+def test_multi_label_false_keeps_a_cell_whole(values):
+    assert labels_read({"multi_label": False}, tags=values) == values * 8
+
+
+@pytest.mark.parametrize("values", [["a", "a\nb"], ["{a}", "{a,b}"], ["[a]", "[a, b]"]])
+def test_more_ways_to_write_a_list(values):
+    assert labels_read(label=values) == [["a"], ["a", "b"]] * 12
+
+
+def test_an_object_that_is_cut_off_is_no_class():
+    with pytest.raises(InputError, match="row 3: a cell holds an object that is cut off"):
+        labels_read(label=["a", "b", '{"choices": ["a", "b'])
+
+
+def test_a_typeset_minus_marks_unscored_rows_too():
+    found = labels_read({"label": "toxic"}, toxic=["0", "1", "−1"], insult=["1", "1", "−1"])
+    assert found == ["0", "1"] * 8
+
+
+class Counting(Loop):
+    kind = "toy"
+
+    def step(self, task, number):
+        self.rows = sum(map(len, task.splits))
+        return Step(task.name, task.test, [Score(task.name, "toy", "accuracy", [1])])
+
+
+def test_python_resumes_a_run_that_began_with_the_first_reader(tmp_path):
+    week = pd.DataFrame(records("doccano, flat")).assign(answer=["reject"] * 4 + ["accept"] * 20)
+    weeks = {name: week.assign(text=week.text + name) for name in "abc"}
+    Counting().run(stream_for_run(weeks, {"text": None})[:1], tmp_path)
+    assert len(Counting().run(load_stream(weeks)[:2], tmp_path).steps) == 2
+    loop = Counting().run(load_stream(weeks), tmp_path)
+    assert (len(loop.steps), loop.rows) == (3, 24)
+    with pytest.raises(InputError, match="'a' was learned from other data"):
+        Counting().run(load_stream(weeks | {"a": week}), tmp_path)

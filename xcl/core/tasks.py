@@ -11,7 +11,7 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any, NamedTuple, overload
@@ -255,11 +255,18 @@ class Stream(Sequence[Task]):
     def __getitem__(self, index: slice) -> "Stream": ...
     def __getitem__(self, index: int | slice) -> "Task | Stream":
         if isinstance(index, slice):
-            return Stream(self.tasks[index], self.classes, self.options)
+            return self._of(self.tasks[index])
         return self.tasks[index]
 
     def __len__(self) -> int:
         return len(self.tasks)
+
+    def _of(self, tasks: Iterable[Task]) -> "Stream":
+        return Stream(tasks, self.classes, self.options)
+
+    def _as_learned(self, fingerprints: Mapping[str, str], options: Mapping[str, Any]) -> "Stream":
+        "The stream for a run that has learned these tasks, and has recorded these `options`."
+        return self
 
     def __repr__(self) -> str:
         return f"Stream(tasks: {listing(t.name for t in self)}; classes: {listing(self.classes)})"

@@ -26,7 +26,7 @@ from ..core.scores import forgetting, score_table
 from ..core.seals import reporting_damage
 from ..core.settings import Settings
 from ..core.storage import load_tree, save_tree
-from ..core.tasks import MAX_TASKS, Task
+from ..core.tasks import MAX_TASKS, Stream, Task
 from xcl.learn.runs import (
     NO_EXAMPLES,
     Run,
@@ -169,6 +169,10 @@ class Loop(ABC):
         keep_all: bool = False,  # keep the model of every step
     ) -> Self:
         "Learn the tasks that the run in `out` lacks, and commit after each."
+        if isinstance(stream, Stream) and Path(out, "run.json").is_file():
+            info = Run(out).info
+            learned = {step["name"]: step["fingerprint"] for step in info["steps"]}
+            stream = stream._as_learned(learned, info["source"])
         tasks, source = list(stream), getattr(stream, "options", {})
         with writing(out, self.kind) as writer:
             for task in self._resume(writer, tasks, source, keep_all):

@@ -212,9 +212,12 @@ def listed_labels(value: Any, declared: list[str]) -> tuple[str, ...] | None:
 # %% ../../nbs/tables/02_cells.ipynb #323dbed7
 def are_lists(cells: Collection[str]) -> bool | None:
     "Whether a column with these different cells lists labels. None if they cannot tell."
-    pieces = {text: frozenset(items(text)) for text in map(key, cells) if "{" not in text}
+    listed = {
+        text: items(text) for text in map(key, cells) if not re.search(r"""\{\s*["']""", text)
+    }
+    pieces = {text: frozenset(own) for text, own in listed.items()}
     joined = {text: own for text, own in pieces.items() if len(own) > 1}
-    if all(re.fullmatch(r"-?\d+,0+", text) for text in joined):  # none, or whole numbers
+    if all(re.fullmatch(r"-?\d+,(0+|5)", text) for text in joined):  # none, or decimal commas
         return False
     alone = {piece for own in pieces.values() if len(own) == 1 for piece in own}
     company = Counter(piece for own in set(pieces.values()) for piece in own)
@@ -224,11 +227,11 @@ def are_lists(cells: Collection[str]) -> bool | None:
         return 2 * sum(own <= known for own in joined.values()) >= len(joined)
 
     signs = [any(own & alone for own in joined.values()), mostly_of(shared)]
-    if not any(signs):
+    firsts = {listed[text][0] for text in joined}
+    two_part_names = all(len(listed[t]) == 2 and listed[t][1] not in firsts for t in joined)
+    if not signs[0] and (two_part_names or not signs[1]):
         return False
-    if all(re.fullmatch(r"\d+,[05]", text) for text in joined):  # or halves
-        return None
-    phrases = all(re.search(r", |\d,\d", text) for text in joined)
+    phrases = all(re.search(r", |\d,\d", text) and text[0] not in "[{" for text in joined)
     return True if mostly_of(alone) or all(signs) or not phrases else None
 
 # %% ../../nbs/tables/02_cells.ipynb #8b29d093

@@ -81,7 +81,8 @@ class Options:
 
     def with_fields(self, table: Table, more_names: Sequence[str] = ()) -> Table:
         "A table with its nested fields as columns."
-        return table if self.former else with_fields(table, self.given(more_names))
+        lists = self.multi_label is not False
+        return table if self.former else with_fields(table, self.given(more_names), lists)
 
     def tables(self, path: Path, more_names: Sequence[str] = ()) -> dict[str, Table]:
         "The tables of a file, by sheet. The user's column names help to find the header."
@@ -150,16 +151,17 @@ class FoundPair(NoColumn):
 class FoundLists(InputError):
     "Cells list several labels, so the source is read again as multi-label."
 
-    def __init__(self, message: str = "") -> None:
-        super().__init__(
-            message or "a cell holds several values; see multi_label= (--multi-label)."
-        )
+    def accept(self, options: Options) -> Options:
+        "`options` for multi-label rows, unless the user has ruled those out."
+        if options.multi_label is not None:
+            raise InputError(f"{self}; see multi_label= (--multi-label).") from None
+        return replace(options, multi_label=True)
 
 
 def check_for_lists(cells: Collection[str], where: str) -> None:
     "Raise `FoundLists` if these different labels are lists, and refuse if they may be."
     if found := are_lists(cells):
-        raise FoundLists
+        raise FoundLists(where)
     if found is None:
         example = min(text for text in cells if re.search(r"[,;|]|\d\s+\d", text))
         raise InputError(
@@ -331,9 +333,9 @@ def layout_of(
     if len(label) == 1:
         vetoes += unlabelled(table, label[0], taken)
     vetoes = [] if options.former else vetoes
-    return Layout(
-        text, label, task, split, bool(stars), multi_label, classes, vetoes, options.former
-    )
+    quoted = (re.search(r"""["'{]""", value) for at in label for value in table.values(at))
+    literal = options.former or (options.multi_label is False and not any(quoted))  # as `[0, 10]`
+    return Layout(text, label, task, split, bool(stars), multi_label, classes, vetoes, literal)
 
 # %% ../../nbs/tables/05_columns.ipynb #cddb7f80
 def guesses(table: Table, layout: Layout, options: Options) -> Iterator[str]:

@@ -22,6 +22,7 @@ from xcl.tables.cells import (
     cell,
     class_name,
     clean_text,
+    decoded,
     indicated_labels,
     items,
     key,
@@ -74,11 +75,13 @@ def label_cell(value: Any, multi_label: bool, literal: bool = False) -> Any:
         return cell(value)
     if isinstance(value, Gathered) and not value:
         return "#N/A"
+    if isinstance(value := decoded(value), str) and re.match(r"""[\s[]*\{["']\w+["']:""", value):
+        raise InputError("a cell holds an object that is cut off or broken; mend it.")
     listed = tuple(items(value))
     if multi_label:
         return listed
     if len(set(map(key, listed))) > 1 or listed.count("1") > 1:
-        raise FoundLists
+        raise FoundLists("a cell holds several values")
     return listed[0] if listed else ""
 
 

@@ -215,12 +215,7 @@ def sample_source(source: Any, walk: Walk) -> Samples:
         if not samples and walk.left_out and isinstance(walk.left_out[0], FoundPair):
             raise walk.left_out[0]
         samples.check_for_lists()
-    except FoundLists:
-        if walk.options.multi_label is not None:
-            raise
-        walk.notes.clear()
-        return sample_source(source, replace(walk, options=replace(walk.options, multi_label=True)))
-    except FoundPair as found:
+    except (FoundLists, FoundPair) as found:
         walk.notes.clear()
         return sample_source(source, replace(walk, options=found.accept(walk.options)))
     finally:

@@ -172,10 +172,8 @@ def read_rows(path: str | Path, wanted: Wanted) -> FileRows:
     "The rows of a file that an audit judges, or takes as the training rows."
     try:
         return _read_rows(path, wanted)
-    except columns.FoundLists:
-        if wanted.options.multi_label is not None:
-            raise
-        return _read_rows(path, replace(wanted, options=replace(wanted.options, multi_label=True)))
+    except columns.FoundLists as found:
+        return _read_rows(path, replace(wanted, options=found.accept(wanted.options)))
 
 
 def _places(sheets: list[str]) -> list[tuple[str, str]]:
@@ -213,7 +211,7 @@ def _read_rows(path: str | Path, wanted: Wanted) -> FileRows:
         if labels:
             columns.check_for_lists(set(labels) - {None, *layout.classes}, str(path))
         elif are_lists(answers):
-            raise columns.FoundLists
+            raise columns.FoundLists(str(path))
     return FileRows(texts if any(texts) or not logs else None, labels, groups, logs, notes)
 
 
