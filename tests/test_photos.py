@@ -413,3 +413,13 @@ def test_the_benchmark_ranks_true_maps_above_random_ones(folder, tmp_path):
     deletion = bench.maps().groupby("method").deletion.mean()
     assert len(deletion) == 5 and deletion["reference"] > 2 * deletion["random"]
     assert bench.costs().method.tolist() == ["prediction", "student", "Grad-CAM"]
+
+
+def test_a_refused_folder_does_not_keep_photos_from_their_backbone(
+    default_backbone, folder, tmp_path
+):
+    ICL(VCL(epochs=1), None, "none").run(load_stream(folder, size=8)[:1], tmp_path / "taken")
+    icl = ICL(saliency="none")
+    with pytest.raises(InputError, match="choose a new folder"):
+        icl.run(load_stream(folder), tmp_path / "taken")
+    assert icl.run(load_stream(folder), tmp_path / "new").describe()["model"] == default_backbone

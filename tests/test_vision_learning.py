@@ -285,3 +285,58 @@ def test_a_benchmark_keeps_its_rows():
     task = load_stream("sample", limit=40)[0]
     task.train.inputs[0] = task.test.inputs[0]
     assert ICL(NearestMean(), None, "none").learn(task).learning.tasks[0].size == len(task.train)
+
+
+class Hooked(nn.Module):
+    "Returns what a hook has caught, which lies in it from its last pass."
+
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Flatten(), nn.BatchNorm1d(64), nn.Linear(64, 8))
+        self.caught = {}
+        self.body.register_forward_hook(lambda _, __, output: self.caught.update(last=output))
+        self(torch.rand(2, 1, 8, 8))
+
+    def forward(self, images):
+        self.body(images)
+        return self.caught["last"]
+
+
+def patched():
+    model = Hooked().body
+    forward, model._forward_hooks = model.forward, {}
+    model.forward = lambda images: forward(2 * images)
+    return model
+
+
+def scripted():
+    return torch.jit.script(nn.Sequential(nn.Flatten(), nn.Linear(64, 8)))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("make", [Hooked, patched, scripted])
+def test_the_copy_that_learns_has_no_tie_to_the_users_module(make):
+    model, stream = make(), three_tasks()
+    before = {name: value.clone() for name, value in model.state_dict().items()}
+    learner = Replay(model, 10, **QUICK)
+    for icl in ICL(learner, None, "none"), ICL(learner, None, "none"):  # the second, a copy's copy
+        icl.learn(stream[0]).learn(stream[1])
+        for number, task in enumerate(stream[:2]):
+            assert icl.predict(task.test.inputs, number).tolist() == task.test.named(stream.classes)
+    torch.testing.assert_close(dict(model.state_dict()), before, rtol=0, atol=0)
+    assert all(weight.grad is None for weight in model.parameters())
+
+
+def test_the_first_step_is_undone_though_a_failed_second_had_widened_the_model(monkeypatch):
+    model, stream = nn.Sequential(nn.Flatten(), nn.Linear(64, 2)), three_tasks()
+    icl = ICL(FineTune(model, **QUICK), None, "none").learn(stream[0])
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr(icl.evaluating, "measure", None)
+        icl.learn(stream[1])
+    torch.testing.assert_close(icl.undo().learner.model.state_dict(), model.state_dict())
+
+
+def test_the_default_learner_takes_nested_lists():
+    images, labels = stripes([0, 1], count=10)
+    task = xcl.make_task("lists", ["a", "b"], xcl.Split(images.tolist(), labels))
+    assert ICL(None, None, "none").learn(task).learning.catalogue.shape == (1, 8, 8)

@@ -7,16 +7,18 @@ __all__ = ['Device', 'S', 'T', 'pick_device', 'send', 'device_for_doubles', 'no_
            'in_mode', 'out_of_memory', 'halving', 'WeightSamples', 'device_of', 'copy_of', 'Mirror']
 
 # %% ../../nbs/core/13_device.ipynb #cd972236
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from itertools import chain, compress
 from threading import RLock
+from types import CellType, FunctionType, MethodType
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from .errors import InputError, first_line
 from .processes import process_state
@@ -189,21 +191,61 @@ def device_of(model: nn.Module) -> torch.device | None:
     return next((tensor.device for tensor in tensors if not tensor.is_meta), None)
 
 
-def copy_of(model: nn.Module) -> nn.Module:
-    "A deep copy. Each of its layers has the `id` of its original as `_copied_from`."
-    kept = [value for layer in model.modules() for value in vars(layer).values()]
-    # `deepcopy` refuses a computed tensor, such as a pruned weight or a stored activation.
-    computed = {id(t): t.detach().clone() for t in kept if torch.is_tensor(t) and not t.is_leaf}
+class _Detaching(TorchFunctionMode):
+    "Lets `deepcopy` take a computed tensor, such as a pruned weight or a stored activation."
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))
+
+
+def _rebound(function: FunctionType, copies: dict[int, Any]) -> FunctionType:
+    "`function`, with the `copies` of the objects that it names. `deepcopy` leaves it as it is."
+
+    def copied(value: Any) -> Any:
+        if isinstance(value, MethodType) and id(value.__self__) in copies:
+            return MethodType(value.__func__, copies[id(value.__self__)])
+        return copies.get(id(value), value)
+
+    cells, scope = list(function.__closure__ or ()), function.__globals__
+    for at, cell in enumerate(cells):
+        with suppress(ValueError):  # an empty cell
+            if (value := copied(cell.cell_contents)) is not cell.cell_contents:
+                cells[at] = CellType(value)
+    names = scope.keys() & function.__code__.co_names
+    if changed := {name: new for name in names if (new := copied(scope[name])) is not scope[name]}:
+        scope = scope | changed
+    defaults = tuple(map(copied, function.__defaults__ or ()))
+    made = FunctionType(function.__code__, scope, None, defaults, tuple(cells))
+    made.__kwdefaults__ = function.__kwdefaults__
+    vars(made).update(vars(function))
+    return made
+
+
+def copy_of(model: T, known: Mapping[int, Any] = {}) -> T:
+    "A deep copy of a module, or of what holds some. `known` has ready-made parts, by `id`."
+    copies = dict(known)
     try:
-        with torch.inference_mode(False):
-            made = deepcopy(model, computed)
+        with torch.inference_mode(False), _Detaching():
+            made = deepcopy(model, copies)
     except (TypeError, RuntimeError) as error:
         raise InputError(
             f"xcl works on a copy of your model, and copy.deepcopy fails on it "
             f"({first_line(error)}); take that part out, or give the model a __deepcopy__."
         ) from error
-    for original, layer in zip(model.modules(), made.modules(), strict=False):
-        vars(layer).setdefault("_copied_from", id(original))
+    for original, layer in copies.items():
+        if original in known or not isinstance(layer, nn.Module):
+            continue
+        vars(layer).setdefault("_copied_from", original)  # so that a user may name either
+        # A hook or a patched `forward` would still reach the original.
+        holders: list[Any] = [vars(layer), layer._forward_hooks, layer._forward_pre_hooks]
+        for holder in holders:
+            own = {key: value for key, value in holder.items() if isinstance(value, FunctionType)}
+            holder.update({key: _rebound(function, copies) for key, function in own.items()})
+        if isinstance(layer, torch.jit.ScriptModule):  # its copy's weights hang on the original's
+            for weight in filter(lambda weight: not weight.is_leaf, layer.parameters()):
+                weight.detach_().requires_grad_()
     return made
 
 

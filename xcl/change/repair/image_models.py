@@ -7,7 +7,6 @@ __all__ = ['Example', 'swap', 'finetune', 'ImageRetraining']
 
 # %% ../../../nbs/change/repair/04_image_models.ipynb #500c5323
 import math
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -112,11 +111,7 @@ class ImageRetraining:
     ) -> tuple[Audited, Any]:
         "A copy to measure, and the same in the given form: a run, a module or a classifier."
         run = self.box.given
-        if isinstance(run, ICL):
-            model: Any = _copy_of_run(run)
-        else:
-            module: Any = self.box.classifier.model
-            model = deepcopy(self.box.classifier, {id(module): copy_of(module)})
+        model: Any = _copy_of_run(run) if isinstance(run, ICL) else copy_of(self.box.classifier)
         if not mended.changes.empty:
             with seeded(seed, "repair"):
                 self._learn(model, train, mended, held_out, options)
@@ -171,4 +166,4 @@ def _copy_of_run(icl: ICL) -> ICL:
         [icl.learner.backbone, icl.learner.framing] if isinstance(icl.learner, Frozen) else []
     )
     shared.append(icl.explaining.saliency)  # which may name a layer of the user's module
-    return deepcopy(icl, {id(part): part for part in shared} | {id(icl.explaining._built): {}})
+    return copy_of(icl, {id(part): part for part in shared} | {id(icl.explaining._built): {}})

@@ -209,7 +209,10 @@ def list_folder(folder: Path, size: Size = None) -> NamedSplits:
         )
         for group in (group for root in roots.values() for group in visible(root, "*/")):
             if sum(file.is_relative_to(group) for file in left) > len(image_files(group)):
-                raise InputError(f"Most of {group} is among {what}; convert them to JPEG or PNG.")
+                raise InputError(
+                    f"Most of {group} is among {what}; convert them to JPEG or PNG, "
+                    "or move them away if a run has learned the class without them."
+                )
         notice(f"Skipped {what}; convert them to JPEG or PNG.")
     if not parts["train"]:
         raise InputError(f"{folder} has no images in sub-folders; make one sub-folder a class.")

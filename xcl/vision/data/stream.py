@@ -9,11 +9,13 @@ __all__ = ['SCENARIOS', 'BENCHMARKS', 'ImageTask', 'holds_photos', 'benchmark_of
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from ...core.errors import InputError, check_choice, check_count, listing, notice
 from ...core.tasks import MAX_CLASSES, Split, Stream, Task, digest, make_task, natural_key, rng_for
@@ -60,8 +62,8 @@ def holds_photos(task: Task) -> bool:
         return True
     if getattr(task, "published", False) or not len(inputs):
         return False
-    is_array = hasattr(inputs[0], "shape")
-    shape = as_pixels(inputs[:1], unit=False).shape[1:] if is_array else shape_in_header(inputs[0])
+    is_file = isinstance(inputs[0], str | PathLike | Image.Image)
+    shape = shape_in_header(inputs[0]) if is_file else as_pixels(inputs[:1], unit=False).shape[1:]
     return bool(shape and shape[0] in (1, 3) and max(shape) > SMALL)
 
 # %% ../../../nbs/vision/data/01_stream.ipynb #64876a86
@@ -146,7 +148,10 @@ def _groups(
 # %% ../../../nbs/vision/data/01_stream.ipynb #1965e92a
 def _check_classes(indices: dict[str, dict[Any, int]], scenario: str) -> None:
     if scenario != "class" and (single := [name for name in indices if len(indices[name]) < 2]):
-        raise InputError(f"Task {single[0]!r} has one class; give it at least two.")
+        raise InputError(
+            f"Task {single[0]!r} has one class; give it at least two, or load with "
+            "scenario='class' (--scenario class), where only the first task needs two."
+        )
 
 
 def _permuted(task: ImageTask) -> Iterator[ImageTask]:

@@ -99,11 +99,12 @@ class ImageEvaluating(Stage):
         "The record of one task's probes. Their images are stored once, at their task's own step."
         view, count = self.learning.view(number), self.settings.probe_images
         pixels = self.learning.pixels(_pictures(steps[number])[:count])
-        probes, right = (
-            Split(pixels, steps[number].test.labels[: len(pixels)]),
-            right[: len(pixels)],
-        )
-        record = {"task": number, "labels": probes.named(view.classes), "right": right}
+        probes = Split(pixels, steps[number].test.labels[: len(pixels)])
+        record = {
+            "task": number,
+            "labels": probes.named(view.classes),
+            "right": right[: len(pixels)],
+        }
         if self.explaining.saliency != "none":
             record |= self.explaining.explainer(number).probe(probes, self.learning.sparing)
         if number == len(steps) - 1:

@@ -115,7 +115,8 @@ class ICL(Loop):
         self.settings = settings
 
     def _choose_for(self, task: Any) -> None:
-        if self.for_photos and not self.steps and isinstance(task, Task) and holds_photos(task):
+        begun = self.steps or self._stored_at
+        if self.for_photos and not begun and isinstance(task, Task) and holds_photos(task):
             self._start(self.for_photos(self.device), self.settings)
             self.for_photos = None
 
@@ -158,9 +159,8 @@ class ICL(Loop):
     ) -> Self:
         "Learn the tasks that the run in `out` lacks, and commit after each."
         tasks = list(stream := resumed(stream, out))
-        if (Path(out) / "run.json").is_file() and Run(out).settings.get("learner") != "frozen":
-            self.for_photos = None  # a run that began on pixels stays on them
-        if tasks:
+        stored = (Path(out) / "run.json").is_file() and Run(out).settings.get("learner")
+        if tasks and stored in (False, "frozen"):  # a run that began on pixels stays on them
             self._choose_for(tasks[0])
         tasks = [self._prepared(task) for task in tasks]
         ready = (

@@ -153,13 +153,10 @@ class MaskedLearning(Stage):
     @property
     def method(self) -> str:
         "Such as 'icl-vcl', 'vcl' or 'vcl+circles'."
+        name = self.learner.class_name
         if self.attention == "saliency":
-            return f"icl-{self.learner.class_name}"
-        return (
-            f"{self.learner.class_name}+{self.attention}"
-            if self.attention
-            else self.learner.class_name
-        )
+            return f"icl-{name}"
+        return f"{name}+{self.attention}" if self.attention else name
 
     def describe(self) -> dict[str, Any]:
         return {**self.learner.describe(), "attention": self.attention}

@@ -10,7 +10,6 @@ __all__ = ['Masking', 'Loss', 'MAX_WEIGHTS', 'Learner', 'BaseLearner', 'adapted'
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from copy import deepcopy
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import pairwise
@@ -33,12 +32,7 @@ from ..data.images import as_tensor
 from ..data.photos import Photos, decode, notice_skipped
 from ..models.backbones import Framing
 from ..models.functions import Model, has_bf16
-from xcl.vision.models.heads import (
-    OutputSlice,
-    SharedNetwork,
-    by_head,
-    with_heads,
-)
+from ..models.heads import OutputSlice, SharedNetwork, by_head, with_heads
 
 # %% ../../../nbs/vision/learners/01_learner.ipynb #ac853f9e
 @runtime_checkable
@@ -184,7 +178,7 @@ def claimed(learner: Any, holder: Any) -> Any:
     "`learner`, or a copy of it, for `holder` alone to train."
     held = getattr(_holders.get(id(learner)), "learner", None) is learner
     if adapted(learner).head_count or held:
-        learner = deepcopy(learner)
+        learner = copy_of(learner)
     _holders[id(learner)] = holder
     return learner
 
@@ -354,7 +348,9 @@ class FineTune(GradientLearner):
         self.shape, width = list(state["shape"]), state["width"]
         if self.shape:
             blank = torch.zeros(2, *self.shape, device=self.device)
+            first_width = self.network.first_width  # the model may have grown since
             self.network = with_heads(self._model(width), blank)
+            self.network.first_width = first_width or self.network.width
             self.network.resize(width)
         elif self.model is None:
             self.network = SharedNetwork(nn.Identity(), 0, False)

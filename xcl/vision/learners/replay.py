@@ -6,13 +6,13 @@
 __all__ = ['blended', 'partners', 'logit_gap', 'Replay']
 
 # %% ../../../nbs/vision/learners/03_replay.ipynb #e27f6aaf
-from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...core.device import copy_of
 from ...core.errors import check_count, notice
 from .learner import Loss, Storing, check_number
 from ..models.heads import by_head
@@ -82,7 +82,7 @@ class Replay(Storing):
     def _rehearsal_loss(self, images: Tensor, labels: Tensor, head: int, old_table: Tensor) -> Loss:
         "The loss for a new task. `old_table` is the `head_table` from before it."
         network, memory = self.network, self.memory
-        old, table = deepcopy(network).eval().requires_grad_(False), network.head_table(self.device)
+        old, table = copy_of(network).eval().requires_grad_(False), network.head_table(self.device)
         kept, heads, half = memory["images"], memory["heads"], (self.batch_size + 1) // 2
 
         def loss(rows: Tensor) -> Tensor:

@@ -76,6 +76,5 @@ class Patches:
 def enlarged(grids: Any, size: Any) -> NDArray[np.float32]:
     "From N×rows×columns to N×H×W."
     planes = torch.as_tensor(grids).float()[:, None]
-    return torch.nn.functional.interpolate(planes, tuple(size), mode="bilinear")[:, 0].numpy(
-        force=True
-    )
+    planes = torch.nn.functional.interpolate(planes, tuple(size), mode="bilinear")
+    return planes[:, 0].numpy(force=True)

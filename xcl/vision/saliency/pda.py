@@ -17,13 +17,7 @@ from ...core.device import Device, halving, layers_of
 from ...core.display import progress
 from ...core.errors import InputError, check_count, notice
 from ..data.images import batch_numbers, batch_rows
-from xcl.vision.models.functions import (
-    ImageModel,
-    Model,
-    choose,
-    fetched,
-    full_precision,
-)
+from ..models.functions import ImageModel, Model, choose, fetched, full_precision
 from .patches import Windows
 from .saliency import Saliency
 
