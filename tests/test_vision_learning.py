@@ -340,3 +340,11 @@ def test_the_default_learner_takes_nested_lists():
     images, labels = stripes([0, 1], count=10)
     task = xcl.make_task("lists", ["a", "b"], xcl.Split(images.tolist(), labels))
     assert ICL(None, None, "none").learn(task).learning.catalogue.shape == (1, 8, 8)
+
+
+def test_python_chooses_the_commands_learner_and_a_run_keeps_its_own(tmp_path):
+    assert ICL().describe() == xcl.vision.configure(tmp_path).describe()
+    tasks = load_stream("sample", limit=30)[:2]
+    ICL(VCL(), saliency="none").run(tasks[:1], tmp_path)
+    resumed = ICL(saliency="none").run(tasks, tmp_path)
+    assert (len(resumed.steps), resumed.learner.coreset) == (2, 0)

@@ -80,7 +80,8 @@ class ICL(Loop):
 
     def __init__(
         self,
-        learner: Learner | None = None,  # by default VCL(), or for photos a frozen DINOv2
+        learner: Learner
+        | None = None,  # by default VCL(coreset=200), or for photos a frozen DINOv2
         attention: str | None = "auto",  # "saliency", "circles", "flat", "shuffled" or None
         saliency: SaliencyFactory | str | None = None,  # "pda", "gradcam", "student", "none", yours
         seed: int = 0,  # of every random choice in the run
@@ -98,7 +99,8 @@ class ICL(Loop):
         self._asked, self.separation = (attention, saliency), Separation(_keys)
         # Makes the learner that takes over if the first task turns out to hold photos.
         self.for_photos = partial(photo_learner, None) if learner is None else None
-        self._start(VCL() if learner is None else learner, ICLSettings.of(settings))
+        self._chooses = learner is None
+        self._start(VCL(coreset=200) if learner is None else learner, ICLSettings.of(settings))
 
     def _start(self, given: Learner, settings: ICLSettings) -> None:
         "Build the stages around a learner."
@@ -159,9 +161,11 @@ class ICL(Loop):
     ) -> Self:
         "Learn the tasks that the run in `out` lacks, and commit after each."
         tasks = list(stream := resumed(stream, out))
-        stored = (Path(out) / "run.json").is_file() and Run(out).settings.get("learner")
-        if tasks and stored in (False, "frozen"):  # a run that began on pixels stays on them
+        stored = Run(out).settings if (Path(out) / "run.json").is_file() else {}
+        if tasks and stored.get("learner") in (None, "frozen"):  # one on pixels stays on them
             self._choose_for(tasks[0])
+        elif self._chooses and not self.steps and stored.get("coreset") == 0:
+            self._start(VCL(), self.settings)  # and one with no coreset goes on without
         tasks = [self._prepared(task) for task in tasks]
         ready = (
             Stream(tasks, stream.classes, stream.options) if isinstance(stream, Stream) else tasks
