@@ -296,6 +296,13 @@ def test_a_version_that_was_taken_from_a_run_stays_that_version(model_folder):
     np.testing.assert_array_equal(old.logits(TEXTS), before)
 
 
+def test_an_explainer_of_an_earlier_version_is_not_scored_as_if_of_this_one(model_folder, quick):
+    stale = Lime((lle := LLE(model_folder, **quick)).classifier, 10)
+    with pytest.raises(InputError, match="earlier step"):
+        lle.learn(task_of("one")).evaluate({"lime": stale})
+    assert "lime" in set(lle.evaluate({"lime": Lime(lle.classifier, 10)}, 3).method)
+
+
 def test_a_surer_answer_never_gets_lower_log_odds():
     model = make_pipeline(CountVectorizer(), LogisticRegression(C=100)).fit(TEXTS, LABELS)
     texts = ["good " * count for count in range(1, 30)]

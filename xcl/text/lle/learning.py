@@ -66,6 +66,7 @@ class TextLearning(Stage):
         self.offsets: Tensor | None = None  # what the loss adds to the logits
         self.ignored: list[str] = []  # the phrases that the run has been told to ignore
         self.to_ignore: list[str] = []  # those that join them at the next step
+        self.replaced: set[str] = set()  # the fingerprints of earlier versions
         self.rows: Any = None  # the texts and labels that were last learned, for their audit
 
     def learn(
@@ -77,6 +78,7 @@ class TextLearning(Stage):
         if self.may_choose and step == 0 and isinstance(task.train.inputs[0], Pair):
             self._start_from_pair_model()
         self.check(task, step)
+        self.replaced.add(self.classifier.fingerprint())
         box = self.classifier = _copied(self.classifier)
         if step == 0 and isinstance(task.train.inputs[0], Pair):
             prepare_for_pairs(box)

@@ -218,6 +218,13 @@ class LLE(Loop):
         "Per-text scores of the student, `others` and random words."
         check_count("texts", texts)
         self.student.check_taught()
+        earlier = self.learning.replaced - {self.classifier.fingerprint(), ""}
+        for name, other in others.items():
+            box = getattr(other, "classifier", None)
+            if isinstance(box, BlackBox) and box.fingerprint() in earlier:
+                raise InputError(
+                    f"{name!r} explains the model of an earlier step; make it from lle.classifier."
+                )
         return self.evaluating.beside_random(self.steps, others, texts)[0]
 
     @classmethod
