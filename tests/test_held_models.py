@@ -332,3 +332,24 @@ def test_a_run_that_cuts_by_letter_explains_thai_through_a_function(model_folder
     box = Classifier.from_function(lambda texts: [[0, len(t)] for t in texts], [0, 1], "logits")
     student = Student(box, encoder=str(model_folder), unspaced="letters", student_epochs=1)
     assert student.fit(THAI[:6]).explain("ตอนเช้า").words == ["ต", "อ", "น", "เ", "ช้", "า"]
+
+
+def test_pairs_start_from_the_model_for_pairs_and_resume(tmp_path):
+    pairs = [Pair(f"it is {n}", text) for n, text in enumerate(TEXTS[:40])]
+    tasks = [task_of(name, pairs[at::3], LABELS[at:40:3]) for at, name in enumerate("ab")]
+    LLE(teacher="none", epochs=1).run(tasks[:1], tmp_path)
+    resumed = LLE(teacher="none", epochs=1).run(tasks, tmp_path)
+    assert len(resumed.steps) == 2 and resumed.model_name.startswith("cross-encoder/")
+
+
+def test_the_stages_that_a_subclass_swaps_are_used_with_the_frozen_learner(model_folder):
+    swapped = [type("Own", (usual,), {}) for usual in LLE.stage_types]
+
+    class Mine(LLE):
+        stage_types = LLE.stage_types[0], *swapped[1:]
+
+    lle = Mine(model_folder, learner="frozen")
+    assert [type(lle.explaining), type(lle.evaluating)] == swapped[1:]
+    Mine.stage_types = swapped
+    with pytest.raises(InputError, match="Own fine-tunes"):
+        Mine(model_folder, learner="frozen")

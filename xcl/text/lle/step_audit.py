@@ -75,8 +75,9 @@ class StepAudit(Stage):
         found = _verdict(old, self._new_answers(texts), texts, truth, train)
         fall = _worst_fall(class_frame(found["classes"]))
         if found["passed"] is False or (fall and not found["passed"]):
-            said = [found["headline"], *([fall, advice] if fall else [])]
-            notice(f"The audit of this step: {' '.join(said)}".strip())
+            named = any(finding["kind"] == "class" for finding in found["findings"][:1])
+            parts = [found["headline"], "" if named else fall, advice if fall else ""]
+            notice(f"The audit of this step: {' '.join(filter(None, parts))}")
         return found
 
     def _log(self, known: Mapping[Any, Floats]) -> None:
