@@ -353,3 +353,18 @@ def test_the_stages_that_a_subclass_swaps_are_used_with_the_frozen_learner(model
     Mine.stage_types = swapped
     with pytest.raises(InputError, match="Own fine-tunes"):
         Mine(model_folder, learner="frozen")
+
+
+def test_an_estimator_with_a_threshold_is_explained_for_its_own_decision():
+    from sklearn.model_selection import FixedThresholdClassifier
+
+    tuned = FixedThresholdClassifier(LogisticRegression(), threshold=0.999)
+    model = make_pipeline(CountVectorizer(), tuned).fit(TEXTS, LABELS)
+    assert model.predict(["good"]) == [0] and model.predict_proba(["good"])[0, 1] > 0.5
+    found = Lime(model, 20).explain("good")
+    assert (found.label, found.prediction, Classifier.wrap(model).predict("good")) == (0, 0, [0])
+    assert xcl.text.Explanation.from_dict(found.of(1).to_dict()).prediction == 0
+    lle = LLE(model, "none").observe(model, TEXTS, LABELS)
+    assert lle.evaluate().value[0] == pytest.approx(
+        np.mean(np.array(lle.steps[0].test.named(lle.learning.codebook.names)) == 0)
+    )

@@ -23,6 +23,8 @@ from .parts import Floats, Parts, Reading, chunks, highest
 class Attribution:
     "Why a model gives `input` the class `label`."
 
+    decision: Any = None  # the model's class, where a rule of its own overrules the likeliest
+
     def __init__(
         self,
         input: Any,
@@ -64,7 +66,7 @@ class Attribution:
         ranked = sorted(self.by_class.items(), key=lambda item: -item[1][0])
         if self.output == "labels":
             return [label for label, (probability, _) in ranked if probability > 0.5]
-        return ranked[0][0]
+        return ranked[0][0] if self.decision is None else self.decision
 
     def of(
         self,
@@ -169,10 +171,15 @@ class Scorer(ABC):
         in_hand = list(chunks(batch, self.chunk_size, 100_000, box.parts.length))
         for chunk in progress(in_hand, "Explaining"):
             readings = check_sizes(self.read(chunk))
-            asked = (next(wanted) + output.to_explain(reading.logits) for reading in readings)
+            decided = [[at] for at in box._own_decisions(chunk) or []] or [[] for _ in chunk]
+            rows = zip(readings, decided, strict=True)
+            asked = (next(wanted) + own + output.to_explain(one.logits) for one, own in rows)
             classes = [list(dict.fromkeys(kept)) for kept in asked]
             for found in zip(readings, classes, self.score(readings, classes), strict=True):
                 done.append(_attribution(box, *found, self.predicts_scores))
+            for result, reading, own in zip(done[-len(chunk) :], readings, decided, strict=True):
+                if own and own != output.to_explain(reading.logits)[:1]:
+                    result.decision = box.classes[own[0]]
         _note_unread(box, done)
         return done[0] if box.parts.is_one(inputs) else done
 

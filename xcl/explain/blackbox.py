@@ -116,6 +116,10 @@ class BlackBox(ABC):
             )
         return index
 
+    def _own_decisions(self, inputs: list[Any]) -> list[int] | None:
+        "Each input's class, if the model decides by a rule of its own and not by its top logit."
+        return None
+
     def _check_readable(self, inputs: list[Any], to_learn: bool = False) -> None:
         "Refuse inputs of which the model would see nothing."
         return None

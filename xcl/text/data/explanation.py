@@ -38,6 +38,7 @@ class Explanation(Attribution):
     classes: Sequence[Any] = ()  # all of the model's
     output: str = "class"  # or "labels", or "number"
     numbers: dict[Any, float] | None = None  # the model's answer, if the output is a number
+    decision: Any = None  # the model's class, where a rule of its own overrules the likeliest
 
     input = property(lambda self: self.text)
     names = property(lambda self: self.words)
@@ -71,7 +72,7 @@ class Explanation(Attribution):
         plain["numbers"] = self.numbers and list(map(list, self.numbers.items()))
         if isinstance(self.text, Pair):
             plain |= {"text": list(self.text), "part": self.part}
-        unsaid = {"unread": 0, "output": "class", "numbers": None}
+        unsaid = {"unread": 0, "output": "class", "numbers": None, "decision": None}
         return {key: value for key, value in plain.items() if unsaid.get(key, ...) != value}
 
     @classmethod

@@ -85,7 +85,11 @@ def accuracies(
     logits = (logits_of or model.logits)(texts)
     for step in labelled:
         own = logits[[row_of[text] for text in step.test.inputs]]
-        right = model.output_kind.right(own, codebook.labels_for(step.test, model))
+        labels, decided = (
+            codebook.labels_for(step.test, model),
+            model._own_decisions(step.test.inputs),
+        )
+        right = model.output_kind.right(own, labels) if decided is None else decided == labels
         scores.append(Score(step.name, "classifier", "accuracy", right))
     return scores
 

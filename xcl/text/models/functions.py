@@ -52,6 +52,7 @@ class FunctionClassifier(TextModel):
         self.estimator = owner if is_estimator(owner := getattr(predict, "__self__", 0)) else None
         check_order(self.classes, predict)
         self._paid, self._log_scores = PaidAnswers(), None
+        self._decide: Any = None  # an estimator's own `predict`
         if self.estimator is not None and predict.__name__ == "predict_proba" and not multi_label:
             self._log_scores = scoring_of(self.estimator).log_scores
 
@@ -70,6 +71,11 @@ class FunctionClassifier(TextModel):
 
     def keeping_answers(self) -> AbstractContextManager[Any]:
         return self._paid.kept(self._answers_to) if self.estimator is None else nullcontext()
+
+    def _own_decisions(self, inputs: list[Any]) -> list[int] | None:
+        if self._decide is None or self.output_kind is not ONE_CLASS or not inputs:
+            return None
+        return [self.index_of(name) for name in np.asarray(self._decide(inputs)).tolist()]
 
     def is_cheap(self, inputs: list[Any], /) -> bool:
         # Only an estimator is tried: any other function may be paid for by the call.
@@ -206,9 +212,9 @@ class PaidAnswers:
 # %% ../../../nbs/text/models/03_functions.ipynb #72ce6f22
 def from_estimator(estimator: Any, device: Device = None) -> FunctionClassifier:
     "A fitted scikit-learn estimator on texts, as a black box."
-    predict, classes, output, multi_label, _, log_scores = scoring_of(estimator)
+    predict, classes, output, multi_label, decide, log_scores = scoring_of(estimator)
     box = FunctionClassifier(predict, classes, output, 4096, device=device, multi_label=multi_label)
-    box.estimator, box._log_scores = estimator, log_scores
+    box.estimator, box._decide, box._log_scores = estimator, decide, log_scores
     return box
 
 # %% ../../../nbs/text/models/03_functions.ipynb #421b407d

@@ -101,8 +101,10 @@ class TextModel(BlackBox):
         "len(texts) × len(classes). `masked` says that the texts hold the mask token on purpose."
 
     def predict(self, texts: Text | Iterable[Text]) -> Any:  # an array, or lists of labels
-        "For each text: its likeliest class by name, the list of its labels, or its number."
-        return self.output_kind.decide(self._answers(texts), self.classes)
+        "For each text: its class by name, the list of its labels, or its number."
+        if (own := self._own_decisions(checked := as_texts(texts))) is not None:
+            return np.take(self.classes, own)
+        return self.output_kind.decide(self._answers(checked), self.classes)
 
     def predict_proba(self, texts: Text | Iterable[Text]) -> Floats:
         "Probabilities, len(texts) × len(classes)."
