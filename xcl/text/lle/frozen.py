@@ -7,14 +7,13 @@ __all__ = ['FrozenLearning', 'Copies', 'FrozenTeaching']
 
 # %% ../../../nbs/text/lle/08_frozen.ipynb #fb593248
 from collections import Counter
-from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from ...core.device import Device
+from ...core.device import Device, copy_of
 from ...core.errors import InputError
 from ...core.tasks import Split, Task
 from ...explain.parts import Floats, Masks
@@ -46,7 +45,7 @@ class FrozenLearning(TextLearning):
         if box is None:
             box = FrozenClassifier(given, device=device, seed=seed)
         elif isinstance(box, Classifier):
-            model = deepcopy(box.model)  # its owner may train it further
+            model = copy_of(box.model)  # its owner may train it further
             box = FrozenClassifier(model, box.tokenizer, device=device, seed=seed, **box._window())
         elif not isinstance(box, FrozenClassifier):
             raise InputError(f"The frozen learner needs an encoder, not {box.description}.")

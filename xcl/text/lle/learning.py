@@ -9,7 +9,7 @@ __all__ = ['TextLearning', 'name_of', 'with_window', 'prepare_for_pairs', 'check
 # %% ../../../nbs/text/lle/04_learning.ipynb #dce4989d
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from copy import copy, deepcopy
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 from ...change.causes.causes import spread
 from ...change.causes.words import WordCauses
-from ...core.device import Device, seeded
+from ...core.device import Device, copy_of, seeded
 from ...core.errors import InputError
 from ...core.tasks import Pair, Split, Task, rng_for
 from ...explain.blackbox import Storable, Trainable
@@ -250,7 +250,7 @@ class TextLearning(Stage):
 
 # %% ../../../nbs/text/lle/04_learning.ipynb #2720f19e
 def _copied(box: Any) -> Any:
-    return box.copy() if hasattr(box, "copy") else deepcopy(box)
+    return box.copy() if hasattr(box, "copy") else copy_of(box)
 
 
 def name_of(given: Any) -> str:

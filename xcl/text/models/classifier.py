@@ -9,7 +9,7 @@ __all__ = ['Classifier', 'unnamed', 'open_saved']
 import json
 import re
 from collections.abc import Iterable, Sequence
-from copy import copy, deepcopy
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -17,7 +17,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ...core.device import Device, pick_device
+from ...core.device import Device, copy_of, pick_device
 from ...core.downloads import quietly
 from ...core.errors import InputError, listing, notice
 from ...core.estimators import is_estimator
@@ -222,7 +222,7 @@ class Classifier(TokenModel):
         fixed = [w for w in unwrapped(self.model).base_model.parameters() if not w.requires_grad]
         shared = {id(w): w for w in fixed} if getattr(self.model, "peft_config", None) else {}
         other = copy(self)
-        other.model = deepcopy(self.model, shared)
+        other.model = copy_of(self.model, shared)
         return other
 
     def __repr__(self) -> str:

@@ -93,10 +93,11 @@ class TokenModel(TextModel):
 
     def _on(self, device: Device) -> Self:
         "Itself, or a wrapper of the same model that runs on `device`."
-        other = self if pick_device(device) == self.device else copy(self)
-        if other is not self:
-            other.device = pick_device(device)
-            other.model = self._mirror.source
+        if (place := pick_device(device)) == self.device:
+            return self
+        other = copy(self)
+        other.device = place
+        other.model = self._mirror.source
         return other
 
     def _window(self) -> dict[str, Any]:
