@@ -731,7 +731,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                    'xcl.core.settings.setting': ('core/settings.html#setting', 'xcl/core/settings.py')},
             'xcl.core.storage': { 'xcl.core.storage._pack': ('core/storage.html#_pack', 'xcl/core/storage.py'),
                                   'xcl.core.storage._unpack': ('core/storage.html#_unpack', 'xcl/core/storage.py'),
-                                  'xcl.core.storage.copied_to_host': ('core/storage.html#copied_to_host', 'xcl/core/storage.py'),
                                   'xcl.core.storage.load_tree': ('core/storage.html#load_tree', 'xcl/core/storage.py'),
                                   'xcl.core.storage.save_tree': ('core/storage.html#save_tree', 'xcl/core/storage.py')},
             'xcl.core.tasks': { 'xcl.core.tasks.Pair': ('core/tasks.html#pair', 'xcl/core/tasks.py'),
