@@ -216,9 +216,8 @@ def audit(
 
 def checked(versions: list[Any], inputs: Any, labels: Any, groups: Any, train: Any) -> Any:
     "Inputs, labels, groups, and their `kind_of`. It comes before a model is asked, at a cost."
-    _check_aligned(
-        *versions, labels, *(groups.values() if isinstance(groups, Mapping) else [groups])
-    )
+    groupings = groups.values() if isinstance(groups, Mapping) else [groups]
+    _check_aligned(*versions, labels, *groupings)
     inputs, labels = (list(x) if isinstance(x, Iterator) else x for x in (inputs, labels))
     check, causes = kind_of(inputs)
     given = None if inputs is None else check(inputs)

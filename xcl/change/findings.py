@@ -108,16 +108,11 @@ class Cause:
 
     def redacted(self) -> "Cause":
         "A copy that quotes no input."
-        sentence = f"The cause is of the kind “{self.kind}”, and explains {self.explains:.0%}."
         if self.kind in ("output", "balance"):  # these name only classes
             return replace(self, mending=None)
-        return Cause(
-            self.kind,
-            self.kind,
-            f"{sentence} The full report names it.",
-            self.explains,
-            self.advice,
-        )
+        sentence = f"The cause is of the kind “{self.kind}”, and explains {self.explains:.0%}."
+        sentence += " The full report names it."
+        return replace(self, subject=self.kind, sentence=sentence, mending=None)
 
 # %% ../../nbs/change/10_findings.ipynb #debda170
 def examples_of(answers: Answers, rows: Rows, most: int = 3) -> list[Example]:
@@ -321,7 +316,7 @@ def worded(finding: Finding, check: Check, at: int) -> Finding:
         change = f"{finding.harmed:,} of the {int(row.n):,} surer answers flipped"
         change += " where there is no label" * answers.labelled
     if check.kind == "class" and not answers.bands:
-        change += _where_to(finding, answers, at, metric is metrics.PRECISION)
+        change += _where_to(finding, answers, metric is metrics.PRECISION)
     finding.sentence = f"{place}: {change}." if place else f"{change[0].upper()}{change[1:]}."
     rows = check.members(at)
     if check.kind == "calibration":
@@ -371,7 +366,7 @@ def went_to(answers: Answers, rows: Any) -> int | None:
     return int(counts.argmax()) if counts.any() else None
 
 
-def _where_to(finding: Finding, answers: Answers, at: int, of_precision: bool) -> str:
+def _where_to(finding: Finding, answers: Answers, of_precision: bool) -> str:
     if of_precision:
         return f", with {finding.harmed:,} new false alarms"
     if (target := went_to(answers, finding.lost)) is None:
@@ -417,7 +412,7 @@ def large_fall(check: Check, at: int) -> str:
     return fall if check.kind == "all" else f"{fall} for group “{check.subjects[at]}”"
 
 # %% ../../nbs/change/10_findings.ipynb #82856046
-def figures_in_words(answers: Answers, figures: dict[str, Any]) -> list[str]:
+def figures_in_words(figures: dict[str, Any]) -> list[str]:
     def both(name: str, style: str) -> str:
         before, after = figures[f"{name}before"], figures[f"{name}after"]
         return f"from {figure(before, style)} to {figure(after, style)}"

@@ -37,12 +37,11 @@ def judge(
     waived: Callable[[Finding], bool] = lambda finding: False,  # whether a finding is accepted
 ) -> Verdict:
     "Run every check, look for causes, and say what was found."
-    seen = answers.kept & (train.overlap() if train else False)
+    seen = answers.kept & (train.overlap if train else False)
     views = [answers.kept & ~seen, answers.kept] if seen.any() else [answers.kept]
     checks = [checks_of(answers, rows, groups or {}, limits) for rows in views]
-    alpha = limits.alpha / max(
-        1, sum(c.testable for own in checks for c in own) + SEARCH * bool(search)
-    )
+    tests = sum(check.testable for own in checks for check in own) + SEARCH * bool(search)
+    alpha = limits.alpha / max(1, tests)
     alpha, slide = (alpha / distant / 2, limits.alpha / distant / 2) if distant else (alpha, 0)
     luck = ndtri(distant / (distant + 1)) if distant else 0  # about the best of that many draws
 
@@ -63,11 +62,7 @@ def judge(
 
     unsettled = _unsettled(checks, limits.alpha, aside, distant or 1)
     figures = _figures(answers, rows) | {"needed": _needed(checks[0], unsettled, limits.alpha)}
-    notes = [
-        *findings.figures_in_words(answers, figures),
-        *tried,
-        *findings.trades(checks[0], limits.alpha),
-    ]
+    notes = findings.figures_in_words(figures) + tried + findings.trades(checks[0], limits.alpha)
     notes += findings.coverage_notes(answers, seen, checks[0])
     rest = _class_table(answers, rows, found), figures, notes
     if found:

@@ -65,13 +65,8 @@ class Training:
 
     def on(self, answers: Answers) -> "Training":
         "The same rows, in another audit."
-        return Training(
-            answers,
-            self.inputs,
-            self.labels,
-            self.is_whole,
-            lambda: self.old and self.old.on(answers),
-        )
+        rows = self.inputs, self.labels, self.is_whole
+        return Training(answers, *rows, old=lambda: self.old and self.old.on(answers))
 
     @cached_property
     def old(self) -> "Training | None":
@@ -93,17 +88,16 @@ class Training:
         is_current = self.truth.says @ ~self.answers.retired > 0
         return np.asarray(self.truth.answered & (is_current | self.answers.multi_label))
 
+    @cached_property
     def overlap(self) -> Masks:
         "Which of the evaluated inputs are among these rows."
         return _among(self.answers.keys, self.keys)
 
     def among(self, other: Any, labelled: bool = False) -> Masks:
         "Which of these rows `other` has too; if `labelled`, under the same label."
-        if labelled:
-            return _among(
-                *(list(zip(x.keys, map(str, x.classes), strict=True)) for x in (self, other))
-            )
-        return _among(self.keys, other.keys)
+        if not labelled:
+            return _among(self.keys, other.keys)
+        return _among(*(list(zip(x.keys, map(str, x.classes), strict=True)) for x in (self, other)))
 
     def spelled_as(self, labels: list[Any], classes: list[Any]) -> list[Any]:
         "Each label as the new model's `classes` spell it, or a list of those; or else None."
@@ -137,9 +131,9 @@ def _among(keys: list[Any], others: list[Any]) -> Masks:
     return np.array([key in known for key in keys], bool)
 
 
-def far_more(these: Any, those: Any, by: float = 0.25) -> bool:
-    "Whether the first booleans are true clearly more often than the second, and `by` as much."
-    if not (len(these) and len(those)) or these.mean() - those.mean() < by:
+def far_more(these: Any, those: Any) -> bool:
+    "Whether the first booleans are true clearly more often than the second, and by 25 points."
+    if not (len(these) and len(those)) or these.mean() - those.mean() < 0.25:
         return False
     table = [[side.sum(), (~side).sum()] for side in (these, those)]
     return bool(stats.fisher_exact(table, alternative="greater").pvalue < 0.005)

@@ -7,7 +7,7 @@ __all__ = ['Kind', 'KINDS', 'LEAST', 'ENOUGH', 'Search', 'best_cause', 'add_caus
 
 # %% ../../../nbs/change/causes/01_causes.ipynb #2730d1ac
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from ..answers import Answers
@@ -50,24 +50,18 @@ class Search:
         self, limits: Thresholds, fallen: list[Finding]
     ) -> tuple[list[Finding], Cause | None, list[str]]:
         "Further findings, the cause, and notes on what was tried if there is none."
-        answers, modality, found = self.answers, self.modality, list[Finding]()
-        slices = Slices(answers, modality, self.train)
-        if modality:
-            found = modality.find(
-                answers, self.train, replace(limits, alpha=limits.alpha / 5), fallen
-            )
-            slices.fallen(limits, fallen + found)
-        if not (
-            found
-            or any(len(one.lost) for one in fallen + slices.found if one.kind != "calibration")
-        ):
+        slices = Slices(self.answers, self.modality, self.train)
+        found = slices.shortcuts(self.train, limits, fallen)
+        places = slices.fallen(limits, fallen + found)
+        has_lost = any(len(one.lost) for one in fallen + places if one.kind != "calibration")
+        if not (found or has_lost):
             return [], None, []
-        fall = Fall(slices, fallen + slices.found + found, self.train)
+        fall = Fall(slices, fallen + places + found, self.train)
         cause = best_cause(fall) or cause_of_finding(fall)
         if cause and cause.mending and cause.kind == "labels":  # such rows look unlike their class
             found = [one for one in found if "relabel" not in one.remedies or one.kind == "word"]
-        shown = [one for one in slices.found if not (cause and _is_symptom(one, cause))]
-        shown = shown if shown or found or fallen else slices.found[:1]
+        shown = [one for one in places if not (cause and _is_symptom(one, cause))]
+        shown = shown if shown or found or fallen else places[:1]
         return found + shown, cause, [] if cause else _what_was_tried(fall)
 
 # %% ../../../nbs/change/causes/01_causes.ipynb #5b3fe971

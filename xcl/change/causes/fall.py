@@ -63,7 +63,7 @@ class Fall:
         self.slices, self.found, self.train = slices, found, train
         self.answers, self.modality = answers, _ = slices.answers, slices.modality
         self.tested: list[tuple[str, Candidate]] = []
-        usable = answers.judged & ~(train.overlap() if train else np.False_)
+        usable = answers.judged & ~(train.overlap if train else np.False_)
         usable = usable if usable.any() else answers.judged  # learned rows can fall too
         loss, narrow = answers.was - answers.now, [x for x in found if x.subject != "all inputs"]
         places = [x.place for x in narrow if x.place is not None and x.kind != "calibration"]

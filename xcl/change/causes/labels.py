@@ -160,11 +160,8 @@ def _is_more(excess: Floats, usual: Floats, labelled: bool) -> bool:
 
 def _place(fall: Fall, read: Rows, inputs: list[Any], excess: Floats) -> tuple[str, Masks, Any]:
     "The topic or word that has most of the excess, its rows, and how to find others; or all."
-    modality, topics, classes = (
-        fall.proxy.modality,
-        fall.slices.topics,
-        fall.proxy.new.classes[read],
-    )
+    modality, topics = fall.proxy.modality, fall.slices.topics
+    classes = fall.proxy.new.classes[read]
     words, matrix = modality.terms(inputs)
     members = sparse.hstack([fall.proxy.new.topics[read], matrix], "csr")
     by_class = np.bincount(classes, excess) / np.bincount(classes).clip(1)

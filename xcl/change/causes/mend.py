@@ -51,12 +51,9 @@ def spelled(columns: list[int], train: Training) -> Any:
 def _like(other: Any, at: int, train: Training) -> Any:
     "A class by its name, or by its position if `other` label is."
     answers = train.answers
-    by_position = isinstance(other, Integral) and answers.names.find(other) < 0
-    return (
-        answers.names.columns(answers.order).tolist().index(at)
-        if by_position
-        else answers.classes[at]
-    )
+    if isinstance(other, Integral) and answers.names.find(other) < 0:
+        return answers.names.columns(answers.order).tolist().index(at)
+    return answers.classes[at]
 
 # %% ../../../nbs/change/causes/13_mend.ipynb #ac79fce8
 class Mended(tuple[list[Any], list[Any]]):
@@ -80,9 +77,7 @@ class Mended(tuple[list[Any], list[Any]]):
         inputs: list[Any],
         labels: list[Any],  # after mending, like `inputs`
         log: dict[int, Any],  # by row
-        added: Sequence[
-            tuple[str, str, Any, Any]
-        ] = (),  # action, why, input and label of further rows
+        added: Sequence[tuple[str, str, Any, Any]] = (),  # further rows: action, why, input, label
     ) -> Self:
         "`log` lists (action, why) for each changed row."
         dropped = {row for row, done in log.items() if done[0][0] == "dropped"}
@@ -166,10 +161,8 @@ def _old_rows(rows: Rows, train: Training) -> Iterator[tuple[Any, Any]]:
     for row in rows.tolist():
         assert train.old is not None
         columns = train.old.truth.says[[row]].indices.tolist()
-        yield (
-            train.old.inputs[row],
-            train.old.labels[row] if train.answers.bands else spelled(columns, train),
-        )
+        label = train.old.labels[row] if train.answers.bands else spelled(columns, train)
+        yield train.old.inputs[row], label
 
 # %% ../../../nbs/change/causes/13_mend.ipynb #6cff58e0
 class Diagnosis(Verdict):

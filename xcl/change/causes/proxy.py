@@ -78,17 +78,16 @@ class Proxy:
         self.slices, self.answers, self.modality = slices, slices.answers, slices.modality
         old_train = train.old
         self.train, self.old_train = train, old_train
-        most = (
-            np.clip(2 * len(self.answers.inputs), 1000, 20_000) if self.modality.costly else 20_000
-        )
+        affordable = np.clip(2 * len(self.answers.inputs), 1000, 20_000)
+        most = affordable if self.modality.costly else 20_000
         self.kept = min(1, most / max(len(x.inputs) for x in (train, old_train or train)))
         self.new, self.old = self._thinned(train), old_train and self._thinned(old_train)
         for one in (one for one in found if one.remedies):
             for at in np.flatnonzero(np.isin(self.new.rows, one.rows)).tolist():
                 self.new.inputs[at] = self.modality.delete(one.subject, self.new.inputs[at])
-        self.evaluated = self.asked = self._sample(self.answers, sample)
+        self.evaluated = self.asked = self._sample(self.answers.inputs, self.answers.truth, sample)
         if not np.array_equal(sample, rows):
-            self.asked = self._sample(self.answers, rows)
+            self.asked = self._sample(self.answers.inputs, self.answers.truth, rows)
         # What the new rows should be like.
         is_whole = old_train is not None and old_train.is_whole
         self.usual = self.old if self.old and is_whole else self.evaluated
@@ -152,8 +151,8 @@ class Proxy:
 
     def _thinned(self, rows: Training) -> Sample:
         count = max(1, round(self.kept * len(rows.inputs)))
-        return self._sample(rows, sample_rows(np.flatnonzero(rows.usable), count), rows.truth.says)
+        kept = sample_rows(np.flatnonzero(rows.usable), count)
+        return self._sample(rows.inputs, rows.truth.says, kept)
 
-    def _sample(self, source: Any, rows: Rows, truth: Indicators = None) -> Sample:
-        truth = source.truth if truth is None else truth
-        return Sample(self, rows, [source.inputs[row] for row in rows], truth[rows])
+    def _sample(self, inputs: list[Any], truth: Indicators, rows: Rows) -> Sample:
+        return Sample(self, rows, [inputs[row] for row in rows], truth[rows])

@@ -64,9 +64,8 @@ class Tie(Cells):
         return float(stats.contingency.association(usual)) if min(usual.shape) > 1 else 0
 
     def sentence(self, subject: str, rows: str) -> str:
-        before, after = self.counts[:, self.label, self.bin] / self.counts[:, :, self.bin].sum(
-            1
-        ).clip(1)
+        in_bin = self.counts[:, :, self.bin]
+        before, after = in_bin[:, self.label] / in_bin.sum(1).clip(1)
         return (
             f"{subject} now goes with the label: “{self.fall.answers.classes[self.label]}” has "
             f"{after:.0%} of the training rows {rows}, "
@@ -75,9 +74,10 @@ class Tie(Cells):
 
     def is_borne_out(self) -> bool:
         "Whether the model fell most on the inputs that go against the tie."
-        against = self.excess is not None and (self.excess < -0.1 * self.counts[1]).ravel()
-        cells = self.cell_of(self.fall.proxy.evaluated)
-        return self.excess is not None and self.fall.is_worse_on(np.asarray(against)[cells])
+        if self.excess is None:
+            return False
+        against = np.ravel(self.excess < -0.1 * self.counts[1])
+        return self.fall.is_worse_on(against[self.cell_of(self.fall.proxy.evaluated)])
 
 # %% ../../../nbs/change/causes/09_shortcut.ipynb #06958a1a
 def shortcut_causes(fall: Fall) -> Iterator[Candidate]:
@@ -162,14 +162,8 @@ def cause_of_finding(fall: Fall) -> Cause | None:
         left = trait.remove and modality.holders(worst.subject, list(map(trait.remove, inputs)))
         if left is not None and len(left) < 5 and (arrival := _arrival(fall, trait, at)):
             advice, mending = _removal(fall, trait)
-            return Cause(
-                kind,
-                trait.name,
-                f"{arrival} {worst.sentence}",
-                share,
-                advice,
-                partial(copy, mending),
-            )
+            sentence = f"{arrival} {worst.sentence}"
+            return Cause(kind, trait.name, sentence, share, advice, partial(copy, mending))
     return cause
 
 # %% ../../../nbs/change/causes/09_shortcut.ipynb #8ae7d08e

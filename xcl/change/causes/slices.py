@@ -7,6 +7,7 @@ __all__ = ['Encoder', 'Edit', 'Trait', 'Modality', 'Topics', 'one_hot', 'Slices'
 
 # %% ../../../nbs/change/causes/02_slices.ipynb #c78303dd
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 from warnings import catch_warnings
@@ -120,7 +121,7 @@ class Slices:
     def __init__(
         self, answers: Answers, modality: Modality | None, train: Training | None = None
     ) -> None:
-        self.answers, self.modality, self.found = answers, modality, list[Finding]()
+        self.answers, self.modality = answers, modality
         self.rows = sample_rows(np.flatnonzero(answers.judged), 20_000)
         self.inputs, self.train = [answers.inputs[row] for row in self.rows], train
 
@@ -136,11 +137,18 @@ class Slices:
         assert self.modality is not None
         return self.modality.terms(self.inputs)
 
-    def fallen(self, limits: Thresholds, found: list[Finding]) -> None:
-        "Put up to three into `self.found`, each for what the earlier ones leave unexplained."
+    def shortcuts(
+        self, train: Training | None, limits: Thresholds, found: list[Finding]
+    ) -> list[Finding]:
+        "They get the fifth of the level that the slices leave."
+        own = replace(limits, alpha=limits.alpha / 5)
+        return self.modality.find(self.answers, train, own, found) if self.modality else []
+
+    def fallen(self, limits: Thresholds, found: list[Finding]) -> list[Finding]:
+        "Up to three, each for what `found` and the earlier ones leave unexplained."
         answers = self.answers
-        if (answers.change[self.rows] < 0).sum() < 5:
-            return
+        if not self.modality or (answers.change[self.rows] < 0).sum() < 5:
+            return []
         least = limits.min_slice_drop + limits.max_flips * (not answers.labelled)
         metric = metrics.ACCURACY if answers.labelled else metrics.AGREEMENT
         names, parts, shares = zip(*self._kinds(), strict=True)
@@ -148,13 +156,13 @@ class Slices:
         kinds = np.repeat(names, sizes)
         alphas = np.repeat(limits.alpha * np.divide(shares, np.maximum(sizes, 1)), sizes)
         if not len(kinds):
-            return
+            return []
         slices = self.among_all(members)
         check = Check("", metric, answers, answers.tested, least, slices=slices, subjects={})
         # Any retraining flips answers, so those must clearly exceed their whole tolerance.
         clear = check.p_above(0) <= 0.01 if answers.labelled else check.p_above(least) <= alphas
         fell = check.fell & clear
-        excess = self.excess(found)
+        excess, fallen = self.excess(found), []
         for _ in range(3):
             z = self.apart(members, excess)
             # A topic's commonest word falls with it, so a word must do better than that.
@@ -163,9 +171,10 @@ class Slices:
                 break
             check.kind = str(kinds[at])
             check.subjects[at] = self._name(check.kind, int((kinds[:at] == check.kind).sum()))
-            self.found.append(finding_of(check, at))
+            fallen.append(finding_of(check, at))
             own = column(members, at) & answers.tested[self.rows]
             excess[own] -= excess[own].mean()
+        return fallen
 
     def among_all(self, members: Indicators) -> Indicators:
         "The same slices, with a row for every evaluated input."
@@ -204,9 +213,8 @@ class Slices:
         lengths = np.array([len(words_of(text)) for text in self.inputs])
         edges = np.unique(np.quantile(lengths, [0.1, 0.25, 0.5, 0.75, 0.9]).astype(int))
         names = [f"{side} {edge:,} words" for side in ("up to", "over") for edge in edges]
-        return names, sparse.csr_array(
-            np.hstack([lengths[:, None] <= edges, lengths[:, None] > edges])
-        )
+        within = lengths[:, None] <= edges
+        return names, sparse.csr_array(np.hstack([within, ~within]))
 
     def _kinds(self) -> Iterator[tuple[str, Indicators, float]]:
         "Each kind of slice, with its members and its share of the level."

@@ -68,13 +68,22 @@ TRAITS = [
     Trait("digits", share_of(r"\d+"), without(r"\d+")),
 ]
 
+
+def _unaccented(text: str) -> str:
+    return regex.sub(r"\p{M}", "", unicodedata.normalize("NFD", text))
+
+
+def _as_latin(text: str) -> str:
+    return text.encode(errors="replace").decode("latin-1")
+
+
 EDITS = [
     Edit("in lower case", each_side(str.lower)),
     Edit("in upper case", each_side(str.upper)),
     Edit("without punctuation", without(PUNCTUATION)),
     Edit("with spaces for punctuation", without(PUNCTUATION, " ")),
     Edit("without digits", without(r"\d+")),
-    Edit("without accents", each_side(lambda x: regex.sub(r"\p{M}", "", _decomposed(x)))),
+    Edit("without accents", each_side(_unaccented)),
     Edit("without the characters beyond ASCII", without(ACCENTS)),
     Edit("without markup", without(MARKUP, " ")),
     Edit("without headers", without(HEADERS)),
@@ -86,17 +95,9 @@ EDITS = [
     Edit("without the second half", each_side(lambda x: x[: len(x) // 2]), idempotent=False),
     Edit("without the first half", each_side(lambda x: x[len(x) // 2 :]), idempotent=False),
     Edit("escaped for HTML", each_side(html.escape), idempotent=False),
-    Edit("in the wrong encoding", each_side(lambda x: _as_latin(x)), idempotent=False),
+    Edit("in the wrong encoding", each_side(_as_latin), idempotent=False),
     Edit("in the other order", lambda x: Pair(*x[::-1]) if isinstance(x, Pair) else x, False),
 ]
-
-
-def _decomposed(text: str) -> str:
-    return unicodedata.normalize("NFD", text)
-
-
-def _as_latin(text: str) -> str:
-    return text.encode(errors="replace").decode("latin-1")
 
 # %% ../../../nbs/change/causes/05_texts.ipynb #1a87f263
 def _by_words(keep: Callable[[list[str], int], list[str]]) -> Callable[[str, int], str]:
@@ -157,9 +158,8 @@ class Texts(WordCauses):
         words, matrix = term_matrix(inputs, _content, least=1)
         counts = (topics.T.astype(float) @ matrix).toarray()
         anywhere = np.ravel(matrix.sum(0))
-        own = counts * (
-            counts / anywhere - topics.mean(0)[:, None]
-        )  # often there, and seldom elsewhere
+        # Often there, and seldom elsewhere.
+        own = counts * (counts / anywhere - topics.mean(0)[:, None])
         return ["/".join(words[np.argsort(-row, kind="stable")[:3]]) for row in own]
 
     def terms(self, inputs: list[Any]) -> tuple[list[str], Indicators]:
@@ -175,8 +175,5 @@ def _words(text: Any) -> list[str]:
 
 
 def _content(text: Any) -> list[str]:
-    return [
-        x
-        for x in words_of(text)
-        if x.isalpha() and not (len(x) == 1 and x.isascii()) and x not in ENGLISH_STOP_WORDS
-    ]
+    words = (x for x in words_of(text) if x.isalpha() and x not in ENGLISH_STOP_WORDS)
+    return [word for word in words if len(word) > 1 or not word.isascii()]

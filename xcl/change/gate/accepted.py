@@ -147,9 +147,8 @@ def judged_apart(
 ) -> tuple[Verdict, Answers]:
     "The findings on all rows and on the rest, with the verdict on the rest; and that rest."
     whole = judge(answers, waived=waiver)
-    if (whole and not whole.aside) or (
-        rest := _unaccepted(answers, whole.aside, waiver)
-    ) is answers:
+    rest = answers if whole and not whole.aside else _unaccepted(answers, whole.aside, waiver)
+    if rest is answers:
         return whole, answers
     if not rest.comparable.any():
         return replace(whole, passed=True if whole.found else whole.passed), rest
@@ -170,9 +169,8 @@ def _unaccepted(answers: Answers, accepted: list[Finding], waiver: Waiver) -> An
     rows, classes = np.zeros(len(answers.kept), bool), np.zeros(len(answers.classes), bool)
     # A class may have fallen too little for a finding of its own, and still hold up the pass.
     for rule in (rule for rule in waiver.rules if rule.kind == "class"):
-        if (at := answers.names.find(rule.subject)) >= 0 and (
-            own := column(answers.truth, at)
-        ).any():
+        at = answers.names.find(rule.subject)
+        if at >= 0 and (own := column(answers.truth, at)).any():
             recall = Finding("class", rule.subject, None, 0, "", metric="recall", place=own)
             recall.after, recall.tolerance = column(answers.new.says, at)[own].mean(), 0.1
             classes[at] |= waiver(recall)
@@ -188,10 +186,8 @@ def _unaccepted(answers: Answers, accepted: list[Finding], waiver: Waiver) -> An
     if not answers.multi_label:
         rows |= answers.truth @ classes > 0
     elif classes.any():
-        (old, new, labels), gone = (
-            answers.given,
-            compress(answers.classes, answers.retired | classes),
-        )
+        old, new, labels = answers.given
+        gone = compress(answers.classes, answers.retired | classes)
         inputs = answers.inputs if answers.has_inputs else None
         answers = Answers(old, new, inputs, labels, gone, answers.aliases, trusted=True)
     return answers.without(rows) if rows.any() else answers

@@ -33,7 +33,7 @@ def described(answers: Answers, limits: Thresholds, train: Training | None) -> V
     elif "after" in figures:
         on = "what is answered, of " if "coverage_after" in figures else ""
         notes.append(f"Accuracy is {figures['after']:.1%} on {on}{figures['judged']:,} inputs.")
-    seen = train.overlap().sum() if train else 0
+    seen = train.overlap.sum() if train else 0
     if seen:
         notes.append(f"Inputs that are training rows too, and cannot earn a pass: {seen:,}.")
     if unlabelled := (~answers.known).sum():
@@ -72,7 +72,7 @@ def likely_mislabelled(train: Training, causes: Modality) -> pd.DataFrame:
     columns = ["row", "label", "score", "finding", "input", "likelier"]
     if len(rows) < 20 or answers.bands or len(answers.classes) < 2:
         return pd.DataFrame(columns=columns)
-    helpers = sample_rows(np.flatnonzero(answers.known & ~train.overlap()), len(rows))
+    helpers = sample_rows(np.flatnonzero(answers.known & ~train.overlap), len(rows))
     inputs = [train.inputs[row] for row in rows] + [answers.inputs[row] for row in helpers]
     x = causes.features(answers, inputs)(inputs)
     y = sparse.vstack([train.truth.says[rows], answers.truth[helpers]]).toarray()

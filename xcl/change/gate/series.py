@@ -80,7 +80,7 @@ class Series:
         known += lingering(rules, known, answers, self.groups, self.limits)
         found = [one for one in known if one.open and not waiver(one)]
 
-        unseen = answers.kept & ~(train.overlap() if train else np.False_)
+        unseen = answers.kept & ~(train.overlap if train else np.False_)
         low, doubts = below_floors(self.gate.require, answers, unseen, self.groups)
         wrong, on_cases = failed_cases(self.gate.cases, answers)
 
@@ -223,14 +223,11 @@ class Series:
         self, new: int, answers: Answers, train: Any, limits: Thresholds, fallen: Any
     ) -> Any:
         "A `Search` for where the model fell, and not why. The comparisons share their topics."
-        if self.causes is None:
-            return [], None, []
-        own = replace(limits, alpha=limits.alpha / 5)
-        found = self.causes.find(answers, train, own, fallen) if train else []
         slices = self._slices.setdefault(answers.judged.tobytes(), Slices(answers, self.causes))
-        slices.answers, slices.found = answers, []
-        slices.fallen(limits, fallen + found)
-        return found + [one for one in slices.found if self._is_unusual(one, new)], None, []
+        slices.answers = answers
+        found = slices.shortcuts(train, limits, fallen) if train else []
+        places = slices.fallen(limits, fallen + found)
+        return found + [one for one in places if self._is_unusual(one, new)], None, []
 
     def _is_unusual(self, finding: Finding, new: int) -> bool:
         "Whether a slice is well below its usual figure, or has fallen too far for that to matter."
@@ -265,10 +262,9 @@ class Series:
                 "The gate's baseline does no better than a constant answer, and so guards "
                 "nothing; check that its answers are in the inputs' order."
             )
-        is_behind = (both.now - both.was)[both.known].mean() >= self.limits.must_see
-        return ["The baseline is far behind, and guards little; pin a later version."] * int(
-            is_behind
-        )
+        if (both.now - both.was)[both.known].mean() >= self.limits.must_see:
+            return ["The baseline is far behind, and guards little; pin a later version."]
+        return []
 
 
 def _spans(compared: list[Verdict], names: list[Any], latest: Verdict) -> list[str]:

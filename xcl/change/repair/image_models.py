@@ -136,14 +136,11 @@ class ImageRetraining:
             added = [one for at, one in examples.items() if mended.kept[at] < 0]
             check_learned(swap(model.learning, pairs, added), len(pairs))
         else:
-            fit = [
-                one
-                for at, one in examples.items()
-                if unchecked[at]
-                and not _tests_on(
-                    model, train.inputs[row] if (row := mended.kept[at]) >= 0 else one[0]
-                )
-            ]
+            fit = []
+            for at, one in examples.items():
+                unmended = train.inputs[row] if (row := mended.kept[at]) >= 0 else one[0]
+                if unchecked[at] and not _tests_on(model, unmended):
+                    fit.append(one)
             if not fit:
                 raise InputError("The run tests on all these pictures; give those that it learned.")
             pictures, labels = zip(*fit, strict=True)
@@ -170,8 +167,7 @@ def _tests_on(icl: ICL, picture: Any) -> bool:
 
 def _copy_of_run(icl: ICL) -> ICL:
     "It shares a frozen backbone, and builds its saliency method anew."
-    shared: list[Any] = (
-        [icl.learner.backbone, icl.learner.framing] if isinstance(icl.learner, Frozen) else []
-    )
-    shared.append(icl.explaining.saliency)  # which may name a layer of the user's module
+    shared: list[Any] = [icl.explaining.saliency]  # which may name a layer of the user's module
+    if isinstance(icl.learner, Frozen):
+        shared += [icl.learner.backbone, icl.learner.framing]
     return copy_of(icl, {id(part): part for part in shared} | {id(icl.explaining._built): {}})

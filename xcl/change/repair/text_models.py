@@ -93,10 +93,8 @@ def finetuned(
     "A copy of `box`, fine-tuned on the mended rows."
     rng, names = rng_for(seed, "repair"), train.spelled_as(mended.labels, box.classes)
     usable = np.flatnonzero(~np.isin(mended.kept, held_out) & [name is not None for name in names])
-    changes = mended.changes
-    urgent = np.isin(
-        mended.kept[usable], changes.row[changes.action.str.contains("relabelled|put back")]
-    )
+    is_urgent = mended.changes.action.str.contains("relabelled|put back")
+    urgent = np.isin(mended.kept[usable], mended.changes.row[is_urgent])
     work = 0.6 * epochs_for(len(usable), options.get("batch_size", 16))  # in epochs
     if "epochs" not in options:
         options["epochs"] = math.ceil(work)

@@ -229,16 +229,8 @@ def finding_of(
     share = (after.sum() - before.sum()) / max(len(after), 1)
     harmed = max(len(lost), round(share * len(one.bases)))
     subject = artifact.renamed(f"{artifact} of {label}") if among_others else artifact
-    finding = Finding(
-        "region",
-        subject,
-        label,
-        harmed,
-        sentence,
-        [artifact.extent()],
-        lost=lost,
-        explains=explains,
-    )
+    finding = Finding("region", subject, label, harmed, sentence, lost=lost, explains=explains)
+    finding.evidence.append(artifact.extent())
     finding.metric, finding.before, finding.after = "flips", before.mean(), after.mean()
     finding.examples = (one.examples() + examples_of(answers, lost))[:4]
     finding.advice = "Give the audit the training pictures, and it finds those that contain it."

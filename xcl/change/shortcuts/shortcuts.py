@@ -114,9 +114,8 @@ class Insertion:
         answers, kept = self.answers, slice(24 * (len(self.inputs) >= 48), len(self.inputs))
         truth = answers.truth[rows := self.bases[kept]].toarray()
         fall = overlap(self.old[kept] > 0, truth) - overlap(self.new[kept] > 0, truth)
-        return float(
-            np.clip(1 - (answers.was - answers.now)[rows].sum() / max(fall.sum(), 1), 0, 1)
-        )
+        without = (answers.was - answers.now)[rows].sum()
+        return float(np.clip(1 - without / max(fall.sum(), 1), 0, 1))
 
     def was_a_cue(self) -> bool:
         "Whether the old model took it for a sign of some class."

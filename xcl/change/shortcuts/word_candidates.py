@@ -93,10 +93,8 @@ def in_training(train: Training, most: int) -> list[Candidate]:
         if not any(s.label == column and {*words} & {*words_of(s.phrase)} for s in found):
             with_it = [row for row in matrix[:, term[at]].indices if labelled[row, column]]
             phrase = grown(words, [texts[row] for row in with_it[:30]])
-            beyond_luck = bool(surprise[at] >= 4)
-            found.append(
-                Candidate(phrase, column, beyond_luck, bool(floods[at]), bool(foreign[at]))
-            )
+            signs = surprise[at] >= 4, floods[at], foreign[at]
+            found.append(Candidate(phrase, column, *map(bool, signs)))
     return found
 
 # %% ../../../nbs/change/shortcuts/02_word_candidates.ipynb #317fa847

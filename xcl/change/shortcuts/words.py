@@ -75,13 +75,11 @@ def _is_at_an_edge(phrase: str, text: str) -> bool:
 def finding_of(one: Insertion, rows: Rows, train: Training) -> Finding:
     "A confirmed phrase. `rows` contain it, and bear the label that it favours."
     answers, (before, after) = one.answers, map(np.mean, one.flipped())
-    holders = one.among(np.flatnonzero(answers.change < 0), answers.inputs)
+    lost = one.among(np.flatnonzero(answers.change < 0), answers.inputs)
     label, harmed = answers.classes[one.label], round((after - before) * len(one.bases))
     sentence = f"“{one.cause}” has become a shortcut to “{label}”: {one.in_words('texts')}."
-    finding = Finding(
-        "word", one.cause, label, harmed, sentence, lost=holders, explains=one.share()
-    )
+    finding = Finding("word", one.cause, label, harmed, sentence, lost=lost, explains=one.share())
     finding.metric, finding.before, finding.after = "flips", float(before), float(after)
-    finding.examples = (examples_of(answers, holders, 2) + one.examples())[:3]
+    finding.examples = (examples_of(answers, lost, 2) + one.examples())[:3]
     one.trace(finding, rows, train, "take out" if one.was_a_cue() else "spread")
     return finding

@@ -52,10 +52,8 @@ def wrong_labels(
 
     evaluated, held = test.take(slice(0, None, 2)), test.take(slice(1, None, 2))
     old, new, result = audited(learn, first, second, evaluated)
-    is_wrong, codes = (
-        np.array(second.labels) != second.sources,
-        pd.factorize(np.array(second.labels))[0],
-    )
+    labels = np.array(second.labels)
+    is_wrong, codes = labels != second.sources, pd.factorize(labels)[0]
     regression = LogisticRegression(C=10, max_iter=300)
     p = cross_val_predict(regression, features(new, second), codes, method="predict_proba")
     ranks = {"xcl": result.rows.row, "cleanlab": np.argsort(get_label_quality_scores(codes, p))}

@@ -137,18 +137,15 @@ class StepAudit(Stage):
         "From the log, and beyond it from `previous`; and the texts that they answer."
         box, last, rows = self.learning.classifier, self.last, self._rows_of(texts)
         shared = any(find_class(name, box.classes) is not None for name in last["classes"])
-        comparable = last["output"] == box.output_kind.name and (
-            shared or last["output"] == "number"
-        )
-        if last["classes"] and not comparable:
+        same_kind = last["output"] == box.output_kind.name
+        if last["classes"] and not (same_kind and (shared or last["output"] == "number")):
             return None, []
         ask = None if previous is None else asker(previous)
         fresh = [text for text in texts if text not in rows] if ask else []
         parts = [ask(fresh)] if ask and fresh else []
         if at := list(rows.values()):
-            own = (
-                {} if last.get("says") is None else {"says": last["says"][at], "calibrated": False}
-            )
+            says = last.get("says")
+            own = {} if says is None else {"says": says[at], "calibrated": False}
             then = SimpleNamespace(classes=last["classes"], output_kind=box.output_kind)
             parts.insert(0, of_box(then, last["logits"][at].astype(float), **own))
         return replace(stacked(parts), ask=ask) if parts else None, [*rows, *fresh]
