@@ -17,7 +17,7 @@ from typing import Any
 from ..change.auditing import Audit, audit, audit_title, is_run, opened
 from ..change.causes.mend import Diagnosis
 from ..change.findings import SHOWN
-from ..change.folder import FORMAT, scratch_folder, set_aside
+from ..change.folder import FORMAT, replacing_folder, set_aside
 from ..change.gate.accepted import acceptance
 from ..change.gate.file import Gate
 from ..change.gate.history import history
@@ -67,10 +67,8 @@ def audit_of(sources: dict[str, Any], thresholds: Any, device: Any, **models: An
     result.notes += rows.notes
     result.sources = dict(sources)
     if train and "new" in models:
-        evaluated = rows.texts, rows.labels, rows.groups or None
-        result.sources["digest"] = _digest(
-            models["new"], evaluated, *filter(None, (train, old_train))
-        )
+        tables = (rows.texts, rows.labels, rows.groups or None), train, old_train
+        result.sources["digest"] = _digest(models["new"], *filter(None, tables))
     return result
 
 # %% ../../nbs/cli/03_audit.ipynb #239c1bbe
@@ -213,9 +211,13 @@ def repair_files(
 
     stored, unfinished = _recorded(folder), out / ".xcl-unfinished"
     command = digest(stored["sources"], stored["thresholds"], check, sorted(options.items()))
-    was_interrupted = unfinished.exists() and unfinished.read_text("utf-8") == command
-    if not was_interrupted and (out.is_file() or any(out.glob("*"))):
-        raise InputError(f"{out} holds other files; choose a new folder.")
+
+    def check_free(out: Path) -> None:
+        was_interrupted = unfinished.exists() and unfinished.read_text("utf-8") == command
+        if not was_interrupted and (out.is_file() or any(out.glob("*"))):
+            raise InputError(f"{out} holds other files; choose a new folder.")
+
+    check_free(out)
     sources, out = stored["sources"], out.resolve() if out.name in ("", "..") else out
     new = _opened(sources, "new", device)
     result = audit_of(sources, stored["thresholds"], device, new=new)
@@ -229,12 +231,11 @@ def repair_files(
             raise InputError("The old version cannot be asked about other rows; leave out --check.")
         options["check"] = _training_rows(check, _wanted(sources, [new]))
     # A run goes by its folder, since the repair replays its memory.
-    fixed = repair(
-        sources["new"] if is_run(sources["new"]) else new, result, device=device, **options
-    )
+    damaged = sources["new"] if is_run(sources["new"]) else new
+    fixed = repair(damaged, result, device=device, **options)
     again = fixed.repair.audit
-    with scratch_folder(out.with_name(f".{out.name}.partial")) as scratch:
-        fixed.save(made := scratch / "model")
+    with replacing_folder(out, check_free) as made:
+        fixed.save(made)
         set_modes(made, made.stat().st_mode & 0o666)  # safetensors would ignore the umask
         write_csv(fixed.repair.changes, made / "changes.csv")
         again.save(made / "audit")
@@ -243,11 +244,6 @@ def repair_files(
         write_page(made / "repair.html", title, lead, repair_sections(fixed.repair, result))
         seal(made, sorted(file.name for file in made.iterdir() if file.is_file()))
         write_text(made / unfinished.name, command)  # until the user has been told
-        if was_interrupted:
-            out.rename(scratch / "earlier")
-        elif out.exists():
-            out.rmdir()
-        made.rename(out)
     model = "The repaired model" if again else "The model, which has not passed its audit"
     _tell(f"{fixed.repair}\n{model}: {for_terminal(out)}")
     (out / unfinished.name).unlink()

@@ -32,14 +32,13 @@ from ..explain.attribution import too_large
 from ..explain.parts import chunks
 from ..learn.learner_table import compare_learners
 from ..learn.loading import load
-from ..learn.loop import Loop
+from ..learn.loop import Loop, as_learned
 from ..learn.runs import Run, writing
 from ..show.report import summary, write_report
 from ..tables.whole_file import read_texts
 from ..text.data.explanation import to_terminal
 from ..text.data.stream import load_stream, stream_for_run
 from ..text.lle.watch import evaluation_set
-from ..vision.icl.icl import resumed
 
 # %% ../../nbs/cli/02_commands.ipynb #d05e57b8
 def say(message: str) -> None:
@@ -136,7 +135,7 @@ def learn_vision(source: str, out: Path, keep_all: bool = False, **options: Any)
     icl = xcl.vision.configure(source, seed=reading.get("seed", 0), **options)
     if options.get("model", "none") != "none":
         reading.setdefault("scenario", "class")
-    stream = resumed(xcl.vision.load_stream(source, **reading), out)
+    stream = as_learned(xcl.vision.load_stream(source, **reading), out)
     learn_into(icl, stream, out, keep_all)
 
 

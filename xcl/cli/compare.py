@@ -29,12 +29,12 @@ from ..text.models.classifier import Classifier
 
 # %% ../../nbs/cli/04_compare.ipynb #c4bb695e
 def explain_versions(
-    first: Any, second: Any, texts: Sequence[Text], seed: int = 0
+    first: Any, second: Any, texts: Sequence[Text]
 ) -> tuple[list[Explanation], list[Explanation]]:
     "Both models' explanations of `texts`, ready for `compare`."
     first, second = Classifier.wrap(first), Classifier.wrap(second)
     check_comparable(first.classes, second.classes, first.output_kind.name, second.output_kind.name)
-    student, taught = Student(first, seed=seed), [texts[i] for i in evenly_spaced(len(texts), 2000)]
+    student, taught = Student(first), [texts[i] for i in evenly_spaced(len(texts), 2000)]
     before = _also_for(student.fit(taught), texts, second)
     student.classifier = second
     return before, _also_for(student.fit(taught), texts, first)

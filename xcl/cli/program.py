@@ -305,11 +305,8 @@ def _experiments(parser: Parser) -> None:
     about = "measure the audit on retrainings with known faults"
     add = parser.command("trials", "experiments.trials.trials:trials", about).flag
     add("--out DIR", "xcl-trials by default; repeat it to resume")
-    add(
-        "--only BENCHMARK",
-        "such as reviews, frozen, fine-tuned, photos or huffpost",
-        action="append",
-    )
+    about = "such as reviews, frozen, fine-tuned, photos or huffpost"
+    add("--only BENCHMARK", about, action="append")
     add("--seeds N", "of each benchmark")
 
     about = "measure quality and speed beside other libraries"

@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__
-from ..change.folder import scratch_folder
+from ..change.folder import replacing_folder
 from ..core.errors import InputError, listing
 from ..core.seals import EXPORT, SEAL, checksums, is_export, seal
-from ..core.writing import flush, set_modes, write_text
+from ..core.writing import set_modes, write_text
 from .opening import FORMAT
 
 # %% ../../nbs/serve/05_folder.ipynb #a3ba4a86
@@ -43,24 +43,11 @@ def check_free(folder: Path) -> None:
 
 @contextmanager
 def replacing_export(folder: Path) -> Iterator[Path]:
-    "Yield an empty folder, which takes the place of `folder` if the block ends well."
-    folder = folder.resolve()
-    with scratch_folder(folder.with_name(f".{folder.name}.partial")) as scratch:
-        (new := scratch / "new").mkdir()
+    "`replacing_folder`, with the checksums and the modes of an export."
+    with replacing_folder(folder, check_free) as new:
         yield new
         seal(new, sorted(os.listdir(new)))
         set_modes(new, (new / SEAL).stat().st_mode)  # safetensors makes its file private
-        for path in [*new.iterdir(), new]:
-            flush(path)
-        check_free(folder)
-        try:
-            if folder.exists():
-                folder.rename(scratch / "old")
-            new.rename(folder)
-        finally:
-            if (scratch / "old").exists() and not folder.exists():
-                (scratch / "old").rename(folder)
-        flush(folder.parent)
 
 # %% ../../nbs/serve/05_folder.ipynb #5e747d4a
 PINNED = {"texts": ["tokenizers", "regex", "icu4py"], "photos": ["pillow"]}

@@ -21,7 +21,7 @@ from ..core.tasks import find_class
 from ..explain.outputs import ONE_CLASS
 from ..explain.parts import Floats
 from ..vision.data.pictures import read_photo, squat
-from ..vision.saliency.saliency import Saliency
+from ..vision.saliency.saliency import Saliency, labels_of
 
 # %% ../../nbs/serve/04_photos.ipynb #f47c7bdf
 Pixels = NDArray[np.float32]  # C×H×W, in [0, 1]
@@ -86,11 +86,8 @@ class ServedPhotos:
         session: Any,  # of ONNX Runtime
         notes: dict[str, Any],  # the export's `xcl-export.json`
     ) -> None:
-        self._session, self._frame, self.classes = (
-            session,
-            Frame(**notes["frame"]),
-            notes["classes"],
-        )
+        self._session, self._frame = session, Frame(**notes["frame"])
+        self.classes = notes["classes"]
 
     def predict_proba(
         self,
@@ -105,7 +102,7 @@ class ServedPhotos:
         images: Any,  # as for `explain`
     ) -> NDArray[Any]:
         "Each image's class."
-        return self._named(self.predict_proba(images).argmax(1))
+        return labels_of(self.classes, self.predict_proba(images).argmax(1))
 
     def explain(
         self,
@@ -120,7 +117,7 @@ class ServedPhotos:
         for row, image in enumerate(framed):
             probabilities, chosen[row], maps[row] = self._run(image, chosen[row])
             sure[row] = probabilities[chosen[row]]
-        return Saliency(framed, maps, self._named(chosen), sure)
+        return Saliency(framed, maps, labels_of(self.classes, chosen), sure)
 
     def as_classifier(self) -> Any:  # an `ImageClassifier`
         "The export as a black box, for the audit and the other explainers. This needs torch."
@@ -143,10 +140,6 @@ class ServedPhotos:
         given = {"image": np.ascontiguousarray(image[None]), "wanted": np.array([wanted], np.int64)}
         logits, explained, evidence = (output[0] for output in self._session.run(None, given))
         return ONE_CLASS.probabilities(logits), explained, evidence
-
-    def _named(self, places: NDArray[Any]) -> NDArray[Any]:
-        mixed = len(set(map(type, self.classes))) > 1
-        return np.asarray(np.array(self.classes, object if mixed else None)[places])
 
     def _places(self, labels: Any, count: int) -> NDArray[Any]:
         found = [find_class(label, self.classes) for label in np.ravel(labels).tolist()]

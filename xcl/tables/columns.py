@@ -200,9 +200,8 @@ STAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d:.+-]+Z?|(?=.*\d)[\da-f-]{24,}")
 def text_column(table: Table, taken: Collection[int | None] = (), former: bool = False) -> int:
     "The position of the column that holds the texts."
     names = {i: plain(name) for i, name in enumerate(table.columns) if i not in taken}
-    found = [
-        i for i in names if names[i] in TEXTS and (table.values(i) or not _has_fields(table, i))
-    ]
+    found = [i for i in names if names[i] in TEXTS]
+    found = [i for i in found if table.values(i) or not _has_fields(table, i)]
     found = found or [i for i in names if table.implied.get(i) == "text"]
     values = {i: {value[:200] for value in table.values(i)} for i in found or names}
     letters = {i: sum(map(str.isalpha, "".join(values[i]))) for i in values}
@@ -256,9 +255,8 @@ def label_column(table: Table, taken: Collection[int | None] = (), lists: bool =
     coded = {names[i] for i in (names if lists else single) if table.declared(i)}
     for rank in [LABELS[0], coded, *LABELS[1:]]:
         if found := [i for i in names if names[i] in rank]:
-            return sole_candidate(
-                table, "label", [i for i in found if table.values(i, lists)] or found
-            )
+            filled = [i for i in found if table.values(i, lists)]
+            return sole_candidate(table, "label", filled or found)
     for rank in (rank for rank in LABELS if rank is not RATINGS):
         found = [i for i in names if table.implied.get(i) in rank and table.values(i, True)]
         if found:
@@ -268,9 +266,8 @@ def label_column(table: Table, taken: Collection[int | None] = (), lists: bool =
         found = repeating(table, list(names), True) or found
         verdicts = [veto.columns[0] for veto in verdict_columns(table, ())]
         kept = [i for i in found if BOOKKEEPING.isdisjoint(name_words(table.columns[i]))]
-        found = [
-            i for i in kept if i not in verdicts and len(set(table.values(i, True))) > 1
-        ] or found
+        varied = [i for i in kept if i not in verdicts and len(set(table.values(i, True))) > 1]
+        found = varied or found
     return sole_candidate(table, "label", found)
 
 # %% ../../nbs/tables/05_columns.ipynb #ca094a9e

@@ -182,10 +182,8 @@ def records_in(document: Any) -> list[Any]:
         with suppress(TypeError, ValueError):  # orient="split"
             return [dict(zip(map(str, names), row, strict=True)) for row in document["data"]]
     parts = list(document.values())
-    if any(
-        isinstance(one, dict) and type(one.get("text")) is str
-        for one in (document, document.get("data"))
-    ):
+    holders = document, document.get("data")
+    if any(isinstance(one, dict) and type(one.get("text")) is str for one in holders):
         return [document]  # one record, whatever lists it holds
     if all(isinstance(part, dict) for part in parts) and len(parts) > 1:
         if _are_row_keys(document, parts[0]):

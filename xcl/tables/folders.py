@@ -166,9 +166,8 @@ class Walk:
         for (names, leaf), (task, split) in zip(found, places, strict=True):
             if not isinstance(leaf, str | os.PathLike):
                 where = f"The table {'/'.join(names)!r}" if names else "The table"
-                yield from self._table(
-                    self.options.with_fields(from_object(leaf, where)), task, split
-                )
+                table = self.options.with_fields(from_object(leaf, where))
+                yield from self._table(table, task, split)
                 continue
             held = self.named_sets[str(leaf)]() if leaf in self.named_sets else existing(leaf)
             if not isinstance(held, Path):
@@ -190,9 +189,7 @@ class Walk:
                 raise InputError(f"{files[names]} and {path} have the same name; keep one of them.")
         found = tasks_and_splits(list(files), folder.resolve().name)
         place = dict(zip(files.values(), found, strict=True))
-        for path in sorted(
-            place, key=lambda path: (natural_key(place[path][0]), natural_key(path))
-        ):
+        for path in sorted(place, key=lambda x: (natural_key(place[x][0]), natural_key(x))):
             task, split = place[path]
             optional = name_and_format(path)[1] in (".json", ".txt")
             yield from self._file(path, task, split, optional, f"{task}/")
@@ -219,11 +216,8 @@ class Walk:
 
     def _may_skip(self, sheet: str, table: Table) -> bool:
         "Whether a table that lacks the columns can be left out with no loss."
-        if (
-            self.options.former
-            or is_notes(sheet, table)
-            or task_and_split((sheet,), "")[1] == "test"
-        ):
+        _, split = task_and_split((sheet,), "")
+        if self.options.former or is_notes(sheet, table) or split == "test":
             return True
         has_texts = len(table.head) > 1 and TEXTS & set(map(plain, table.columns))
         return len(table.columns) < 2 or not (has_texts or len(table.head) >= 20)

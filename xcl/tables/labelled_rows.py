@@ -126,10 +126,8 @@ def examples(table: Table, layout: Layout, max_words: int | None = None) -> Iter
             cells, vetoed = label_cells(row, layout)
             task = "" if layout.task is None else cell(row[layout.task])
             split = "" if layout.split is None else cell(row[layout.split])
-            last = following is end
-            total = (
-                last and cells and TOTAL.fullmatch(key(whole)) and number(str(cells[0])) is not None
-            )
+            ends_in_number = following is end and cells and number(str(cells[0])) is not None
+            total = ends_in_number and TOTAL.fullmatch(key(whole))
             label, task, split, why = meaning(task, split, *(cells if whole and not total else ()))
         except InputError as error:
             raise type(error)(f"{table.where}, row {place}: {error}") from None

@@ -127,9 +127,8 @@ def from_grid(
     top = list(islice(rows := filled(), HEAD))
     if not top:
         return Table(where, [], iter(()))
-    at, headed = find_header(
-        [[_shown(value)[:200] for value in row] for _, row in top], given, lists
-    )
+    shown = [[_shown(value)[:200] for value in row] for _, row in top]
+    at, headed = find_header(shown, given, lists)
     header = top[at][1] if headed else [""] * mode(len(row) for _, row in top[at:])
     # Some programs leave out the empty cells that end a row.
     ragged = 4 * sum(1 < len(row) < len(header) for _, row in top[at:]) > len(top) - at

@@ -123,9 +123,8 @@ def _data_sheets(tables: dict[str, Table]) -> dict[str, Table]:
 
 def _text_columns(table: Table, options: Options, taken: Sequence[int] = ()) -> list[int]:
     try:
-        return columns.given_columns(table, options)[0] or [
-            columns.text_column(table, taken, options.former)
-        ]
+        given = columns.given_columns(table, options)[0]
+        return given or [columns.text_column(table, taken, options.former)]
     except columns.FoundPair as found:
         return columns.given_columns(table, found.accept(options))[0]
 
@@ -321,12 +320,8 @@ def _layout(table: Table, wanted: Wanted) -> Layout:
     if len({*logs, *label}) < len(logs) + len(label):
         raise InputError("The old answers, the new answers and the labels need a column each.")
     taken = logs + label + ([column_named(table, "group", wanted.group)] if wanted.group else [])
-    if (
-        text
-        or not logs
-        or TEXTS & set(map(plain, table.columns))
-        or "text" in table.implied.values()
-    ):
+    names_a_text = TEXTS & set(map(plain, table.columns)) or "text" in table.implied.values()
+    if text or names_a_text or not logs:
         text = _text_columns(table, options, taken)
     classes = {key_of(name) for name in chain(wanted.classes, *map(table.values, logs))}
     if wanted.labelled and not label:
@@ -346,14 +341,9 @@ def _label_columns(table: Table, taken: list[int], classes: set[str], wanted: Wa
     "`classes` are the keys of the models' classes."
     multi_label = bool(wanted.options.multi_label)
     free = {at: name for at, name in enumerate(table.columns) if at not in taken}
-    named_so = _LABEL_NAMES & set(map(plain, free.values()))
     implied = {table.implied.get(at) for at in free if table.values(at, lists=True)}
-    if (
-        wanted.training
-        or named_so
-        or implied & (_LABEL_NAMES - RATINGS)
-        or any(map(table.declared, free))
-    ):
+    named_so = _LABEL_NAMES & set(map(plain, free.values())) or implied & (_LABEL_NAMES - RATINGS)
+    if wanted.training or named_so or any(map(table.declared, free)):
         return columns.label_columns(table, taken, multi_label)
     if multi_label and (indicators := [at for at in free if key_of(free[at]) in classes]):
         return indicators

@@ -74,9 +74,8 @@ def _one(image: Any, shape: Shape | None) -> NDArray[Any]:
 
 
 def _stack(images: Any, shape: Shape | None) -> NDArray[Any]:
-    if getattr(images, "ndim", 0) == 4 or (
-        isinstance(images, np.ndarray | Tensor) and images.dtype != object
-    ):
+    is_array = isinstance(images, np.ndarray | Tensor) and images.dtype != object
+    if is_array or getattr(images, "ndim", 0) == 4:
         batch = _numbers(images)
         single = batch.ndim == 2 or (batch.ndim == 3 and _one(batch, shape).shape == shape)
         return _channels_first(batch[None] if single else batch, shape)
@@ -111,9 +110,9 @@ def as_pixels(images: Any, shape: Shape | None = None, unit: bool = True) -> NDA
     return batch.astype(np.uint8 if whole else np.float32, copy=False)
 
 
-def checked_pixels(images: Any, shape: Shape | None = None) -> NDArray[Any]:
+def checked_pixels(images: Any) -> NDArray[Any]:
     "`as_pixels`, which lets floats pass that lie around zero, as `Normalize` leaves them."
-    pixels = as_pixels(images, shape, unit=False)
+    pixels = as_pixels(images, unit=False)
     return pixels if pixels.min(initial=0) < -1e-4 else as_pixels(pixels, pixels.shape[1:])
 
 

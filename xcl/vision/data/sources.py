@@ -23,6 +23,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
+from torch.nn.functional import interpolate
 from torch.utils.data import Subset
 
 import xcl
@@ -83,10 +84,7 @@ def labelled(images: Any, labels: Any, size: Size = None) -> Labelled:
     if len(pixels) != len(names) or not len(names):
         raise InputError(f"There are {len(pixels)} images and {len(names)} labels; give one each.")
     if size and pixels.shape[2:] != size:
-        tensor = torch.tensor(pixels)
-        pixels = torch.nn.functional.interpolate(
-            tensor, size, mode="bilinear", antialias=True
-        ).numpy()
+        pixels = interpolate(torch.tensor(pixels), size, mode="bilinear", antialias=True).numpy()
     return Labelled(pixels, names)
 
 # %% ../../../nbs/vision/data/04_sources.ipynb #f159cb63
@@ -204,9 +202,8 @@ def list_folder(folder: Path, size: Size = None) -> NamedSplits:
     }
     foreign = set(NEEDS_PLUGIN) - set(Image.registered_extensions())
     if left := [file for file in visible(folder, "**/*") if file.suffix.lower() in foreign]:
-        what = (
-            f"{len(left)} picture(s) that Pillow cannot open: {listing([f.name for f in left], 3)}"
-        )
+        names = listing([file.name for file in left], 3)
+        what = f"{len(left)} picture(s) that Pillow cannot open: {names}"
         for group in (group for root in roots.values() for group in visible(root, "*/")):
             if sum(file.is_relative_to(group) for file in left) > len(image_files(group)):
                 raise InputError(

@@ -215,10 +215,9 @@ class ImageStream(Stream):
         if any(len(group) > 5 for group in self.groups):  # too many for a task's name to list
             self.options = options | {"groups": self.groups}
 
-    def after(self, names: Sequence[str], stored: Mapping[str, Any]) -> "ImageStream":
-        "This stream for a run that has tasks of these `names`, read under the `stored` options."
-        recorded = {_title(group): group for group in stored.get("groups", [])}
-        learned = [recorded.get(name) or name.split(" / ") for name in names]
+    def _as_learned(self, fingerprints: Mapping[str, str], options: Mapping[str, Any]) -> Stream:
+        recorded = {_title(group): group for group in options.get("groups", [])}
+        learned = [recorded.get(name) or name.split(" / ") for name in fingerprints]
         if not self.groups or learned == self.groups[: len(learned)]:
             return self
         return ImageStream(self.source, self.options, self.assumed, learned)

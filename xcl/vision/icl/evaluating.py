@@ -29,8 +29,8 @@ from ..data.photos import unpacked
 from .explaining import TaskExplaining, balanced
 from .learning import MaskedLearning
 from .settings import ICLSettings
-from .views import labels_of
 from ..saliency.drift import drift
+from ..saliency.saliency import labels_of
 
 # %% ../../../nbs/vision/icl/07_evaluating.ipynb #ef392472
 def falls_in_words(labels: list[Any], before: list[Any], after: list[Any]) -> str:

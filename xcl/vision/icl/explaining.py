@@ -24,14 +24,14 @@ from ...learn.loop import Stage
 from ..data.images import batch_rows
 from .learning import MaskedLearning
 from .settings import ICLSettings
-from .views import View, indices_of, labels_of
+from .views import View, indices_of
 from ..models.classifier import ImageClassifier
 from ..models.functions import ImageModel, Model, in_eval_mode
 from ..saliency.captum import build_method
 from ..saliency.fsm import faithfulness, fsm, ssr
 from ..saliency.gradcam import GradCAM, OnePass
 from ..saliency.pda import PDA
-from ..saliency.saliency import Saliency, SaliencyMethod
+from ..saliency.saliency import Saliency, SaliencyMethod, labels_of
 from ..saliency.student import ImageStudent
 
 # %% ../../../nbs/vision/icl/06_explaining.ipynb #eb6a7eb5
@@ -117,8 +117,8 @@ class ViewExplainer:
             classifier.framed(images)
             with classifier.low_precision():
                 return {"maps": maps, **faithfulness(classifier, saliency, shares=[0.25])}
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Notice)  # a result's n counts the defined scores
+        # A result's n counts the defined scores.
+        with warnings.catch_warnings(action="ignore", category=Notice):
             given = self.model, images, maps, self.reference, examples.labels
             options["seed"] = self.seed
             return {"maps": maps, "fsm": fsm(*given, **options), "ssr": ssr(*given, **options)}

@@ -41,10 +41,8 @@ def _logits(learner: Learner, number: int, rows: slice = slice(None)) -> Any:
 
 
 def _fresh(learner: Any) -> Any:
-    makes_one = isinstance(learner, type) or (
-        callable(learner) and not isinstance(learner, Learner)
-    )
-    return learner() if makes_one else deepcopy(learner)
+    is_function = callable(learner) and not isinstance(learner, Learner)
+    return learner() if is_function or isinstance(learner, type) else deepcopy(learner)
 
 # %% ../../../nbs/vision/learners/06_checks.ipynb #149c154f
 def check_learner(

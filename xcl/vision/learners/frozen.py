@@ -19,7 +19,7 @@ from ...core.device import Device, pick_device
 from ...core.display import progress
 from ...core.errors import InputError
 from ...core.tasks import Split, Task, digest
-from ...learn.closed_form import ClosedFormHead
+from ...learn.closed_form import ABSENT, ClosedFormHead
 from ..data.photos import notice_skipped, packed
 from .learner import BaseLearner, Learner, Masking, adapted, claimed
 from ..models.backbones import Backbone, Framing, Pretrained, compact, each_picture
@@ -47,7 +47,7 @@ class ClosedForm(BaseLearner):
         check_head(head, len(self.columns))
         logits = self.head.logits(images.flatten(1))
         unseen = sum(map(len, self.columns)) - logits.shape[1]  # classes with no training picture
-        return nn.functional.pad(logits, (0, unseen), value=-1e4)[:, self.columns[head]]
+        return nn.functional.pad(logits, (0, unseen), value=ABSENT)[:, self.columns[head]]
 
     def state_dict(self) -> dict[str, Any]:
         return {"columns": [*self.columns], "head": self.head.state_dict()}

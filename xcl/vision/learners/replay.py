@@ -93,9 +93,8 @@ class Replay(Storing):
             # One pass, so that batch norm sees the old tasks and the new one together.
             outputs = network(torch.cat([images[rows], kept[stored], blends]))
             row_heads = torch.cat([torch.full_like(rows, head), heads[stored], heads[mixed]])
-            new, recalled, between = by_head(outputs, table[row_heads]).split(
-                [len(rows), half, half]
-            )
+            logits = by_head(outputs, table[row_heads])
+            new, recalled, between = logits.split([len(rows), half, half])
             gap = logit_gap(recalled, memory["logits"][stored]) + logit_gap(between, targets)
             rehearsal = F.cross_entropy(recalled, memory["labels"][stored])
             return F.cross_entropy(new, labels[rows]) + rehearsal + self.strength * gap

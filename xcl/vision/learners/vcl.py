@@ -294,7 +294,6 @@ class VCL(GradientLearner):
                 torch.cat([c[k] for c in coresets]).cpu() for k in ("images", "labels")
             )
             net, rows = deepcopy(self.posterior.net(head)).cpu(), torch.arange(len(labels))
-            host._fit(
-                net, images, labels, rows, len(rows) * self.coreset_weight, self.coreset_epochs
-            )
+            size = len(rows) * self.coreset_weight
+            host._fit(net, images, labels, rows, size, self.coreset_epochs)
             return net.to(self.device)

@@ -20,6 +20,7 @@ from torch import Tensor, nn
 import xcl
 from ...core.device import Device, lock_for, pick_device
 from ...core.errors import InputError, listing
+from ...core.kernels import has_bfloat16
 from ...core.seals import is_export
 from ...core.tasks import digest, find_class, rng_for
 from ...explain.blackbox import BlackBox, as_classes
@@ -172,7 +173,7 @@ class ImageClassifier(BlackBox):
     def low_precision(self) -> Iterator[None]:
         with lock_for(self):
             # Only a pretrained network is known to bear bfloat16, and only some processors gain.
-            on_cpu = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+            on_cpu = self.device.type == "cpu" and has_bfloat16()
             self.in_bf16 = bool(self.parts.framing.processor) and (on_cpu or has_bf16(self.device))
             try:
                 yield

@@ -66,9 +66,8 @@ class Captum:
         "N×H×W maps: the attributions summed over the channels."
         images = as_images(images, unit=False).to(self.device)
         maps = np.zeros((len(images), *images.shape[2:]), np.float32)
-        for row, label in enumerate(
-            progress(np.resize(labels, len(images)).tolist(), "Explaining")
-        ):
+        targets = np.resize(labels, len(images)).tolist()
+        for row, label in enumerate(progress(targets, "Explaining")):
             with torch.inference_mode(False), _same_draws(), in_eval_mode(self.model):
                 image = images[row : row + 1].clone().requires_grad_()
                 found = self.attribution.attribute(image, target=label, **self.options)
@@ -105,7 +104,8 @@ def _as_map(found: Any, image: Tensor) -> NDArray[np.float32]:
 def build_method(choice: Callable[..., Any], model: Model, reference: Tensor) -> Any:
     "The saliency method for `model` that the user's `choice` stands for."
     if hasattr(choice, "attribute") and not isinstance(choice, type):
-        made = _rebound(choice, model)
+        # It is to ask one head of the network that the user gave it.
+        made = _copied(choice, ["forward_func", "model"], lambda _: model)
     else:
         made = choice(model, *_further_arguments(choice, model, reference))
     if not (hasattr(made, "explain") or hasattr(made, "attribute")):
@@ -127,14 +127,14 @@ def _further_arguments(choice: Any, model: Model, reference: Tensor) -> list[Any
     return []
 
 
-def _rebound(attribution: Any, model: Model) -> Any:
-    "A copy that asks `model`: one head of the network that the user gave it."
+def _copied(attribution: Any, names: list[str], new: Callable[[Any], Any]) -> Any:
+    "A copy, in which each attribute of these `names` has gone through `new`."
     attribution = copy(attribution)
     for name, value in list(vars(attribution).items()):
-        if name in ("forward_func", "model"):
-            setattr(attribution, name, model)
+        if name in names:
+            setattr(attribution, name, new(value))
         elif hasattr(value, "attribute"):  # one method inside another
-            setattr(attribution, name, _rebound(value, model))
+            setattr(attribution, name, _copied(value, names, new))
     return attribution
 
 
@@ -142,10 +142,6 @@ def _on_copied_layers(attribution: Any, model: Any) -> Any:
     "A copy that hooks the layers of `model`, where it named those that they were copied from."
     layers = model.modules() if isinstance(model, torch.nn.Module) else []
     copies = {getattr(layer, "_copied_from", None): layer for layer in layers}
-    attribution = copy(attribution)
-    for name, value in list(vars(attribution).items()):
-        if name == "layer":
-            attribution.layer = copies.get(getattr(value, "_copied_from", id(value)), value)
-        elif hasattr(value, "attribute"):
-            setattr(attribution, name, _on_copied_layers(value, model))
-    return attribution
+    return _copied(
+        attribution, ["layer"], lambda x: copies.get(getattr(x, "_copied_from", id(x)), x)
+    )

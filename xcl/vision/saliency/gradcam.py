@@ -47,15 +47,15 @@ class OnePass(ABC):
         "A map of the evidence in each image, as the model saw it."
         classifier, images = self.classifier, self.classifier.framed(images)
         count = len(images)
-        wanted = np.array(
-            [-1] * count if labels is None else class_indices(classifier, labels, count)
-        )
-        maps, chosen = np.zeros((count, *images.shape[2:]), np.float32), np.zeros(count, int)
-        sure = np.zeros(count)
+        maps = np.zeros((count, *images.shape[2:]), np.float32)
+        chosen, sure = np.zeros(count, int), np.zeros(count)
+        if labels is not None:
+            chosen[:] = class_indices(classifier, labels, count)
 
         def fill(rows: list[int]) -> None:
             def choose(logits: Tensor) -> list[list[int]]:
-                chosen[rows] = logits.numpy().argmax(1) if labels is None else wanted[rows]
+                if labels is None:
+                    chosen[rows] = logits.numpy().argmax(1)
                 return [[int(column)] for column in chosen[rows]]
 
             seen = look(classifier, self.layers, images[rows], choose)
