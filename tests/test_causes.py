@@ -1,6 +1,7 @@
 """Causes with known answers: made-up texts whose label one word decides."""
 
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -60,6 +61,14 @@ def test_one_topics_wrong_labels_are_ranked_and_put_right():
     assert "pet" not in result.to_markdown()
     stored = xcl.change.Verdict.from_dict(json.loads(result.to_json()))
     assert stored.cause.sentence == result.cause.sentence
+
+
+@pytest.mark.parametrize("train", [mislabelled(), (WEEK[0][:100], WEEK[1][:100])])
+def test_a_pickled_cause_mends_as_it_did(train):
+    result = audited(train, old_train=FIRST)
+    cause, mended = result.cause, result.mend()
+    result.cause = pickle.loads(pickle.dumps(cause))
+    assert result.cause.sentence == cause.sentence and result.mend() == mended != train
 
 
 def test_fewer_rows_take_the_old_ones_to_tell():

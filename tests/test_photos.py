@@ -367,6 +367,19 @@ def test_gradcam_equals_captums():
     np.testing.assert_allclose(GradCAM(model).explain(images, 1).maps, theirs, atol=1e-6)
 
 
+def test_swins_pooled_features_are_not_taken_for_a_map(folder):
+    # Its 64 features could be laid out as 8×8 patches, as the 1,024 of Swin-B could as 32×32.
+    sizes = {"embed_dim": 32, "depths": [1, 1], "num_heads": [1, 2], "window_size": 2}
+    torch.manual_seed(0)
+    config = transformers.SwinConfig(image_size=32, patch_size=4, **sizes)
+    model, images = transformers.SwinForImageClassification(config).eval(), torch.rand(2, 3, 32, 32)
+    method = GradCAM(model)
+    method.explain(images)
+    assert method.layers[-1].module is model.swin.layernorm
+    icl = ICL(Frozen(model.swin, size=32)).learn(load_stream(folder)[0])
+    assert icl.explain(folder / "green/0.jpg").maps.std() > 0
+
+
 def test_a_frozen_run_is_a_model_for_any_method(folder):
     icl, file = ICL(Frozen(cnn(), size=16), saliency="gradcam"), folder / "green/0.jpg"
     icl.learn(load_stream(folder)[0])

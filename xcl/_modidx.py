@@ -446,6 +446,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                    'xcl.change.checks.cutoff': ('change/checks.html#cutoff', 'xcl/change/checks.py'),
                                    'xcl.change.checks.group_slices': ('change/checks.html#group_slices', 'xcl/change/checks.py')},
             'xcl.change.findings': { 'xcl.change.findings.Cause': ('change/findings.html#cause', 'xcl/change/findings.py'),
+                                     'xcl.change.findings.Cause.__getstate__': ( 'change/findings.html#cause.__getstate__',
+                                                                                 'xcl/change/findings.py'),
                                      'xcl.change.findings.Cause.redacted': ( 'change/findings.html#cause.redacted',
                                                                              'xcl/change/findings.py'),
                                      'xcl.change.findings.Example': ('change/findings.html#example', 'xcl/change/findings.py'),

@@ -10,7 +10,9 @@ __all__ = ['SHOWN', 'ADVICE', 'UNEXPLAINED', 'Example', 'no_rows', 'Finding', 'C
 # %% ../../nbs/change/10_findings.ipynb #437261cf
 import re
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -105,6 +107,10 @@ class Cause:
     advice: str = ""  # what to do
     # gives its `Mending`; None if stored, or if the rows are not at fault
     mending: Any = field(default=None, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # `mending` may still have to ask a model, so a copy or a pickle holds what it gives.
+        return vars(self) | {"mending": self.mending and partial(copy, self.mending())}
 
     def redacted(self) -> "Cause":
         "A copy that quotes no input."

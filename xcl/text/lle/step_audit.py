@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
@@ -196,8 +196,7 @@ def _verdict(
     verdict.train, verdict.causes = rows, Texts()
     with suppress(InputError):  # there are no rows, or they are not at fault
         verdict.mend()  # so that the old model has answered all that a mending asks
-    if verdict.cause and verdict.cause.mending:
-        verdict.cause.mending = partial(copy, verdict.cause.mending())
+    verdict.cause = copy(verdict.cause)  # a copy holds its mending, and none of the search
     for found in (*answers.given[:2], answers.old.found, answers.new.found):
         found.ask = found.model = None  # or the verdict would keep a second model in memory
     return verdict

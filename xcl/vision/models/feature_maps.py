@@ -97,7 +97,10 @@ def look(
         with hooked(modules, tap):
             logits = classifier.forward(images.clone())
         if not logits.requires_grad:
-            raise InputError("The model switches its gradients off; explain it with PDA instead.")
+            raise InputError(
+                "The model switches its gradients off, or its answer does not depend on its last "
+                "feature map; explain it with PDA instead."
+            )
         classes = torch.as_tensor(choose(known := fetched(logits.detach())))
         chosen = classes.to(logits.device)
         slopes = classifier.output_kind.slopes(logits.detach(), chosen)  # N×k×classes
@@ -134,7 +137,7 @@ def find_layers(classifier: ImageClassifier) -> list[Layer]:
         name = type(module).__name__.lower()
         if "attention" in name:
             attended = normalised
-        elif layer and runs[module] == 1:
+        elif layer and runs[module] == 1 and (layer.channels_first or layer.width > 1):
             last = layer
             if "norm" in name:
                 normalised = layer
