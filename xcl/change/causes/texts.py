@@ -70,7 +70,7 @@ TRAITS = [
 
 
 def _unaccented(text: str) -> str:
-    return regex.sub(r"\p{M}", "", unicodedata.normalize("NFD", text))
+    return str(regex.sub(r"\p{M}", "", unicodedata.normalize("NFD", text)))
 
 
 def _as_latin(text: str) -> str:
