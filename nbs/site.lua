@@ -56,7 +56,10 @@ function Table(tbl)
       for i, cell in ipairs(row.cells) do
         longest = math.max(longest, #text_of(cell))
         local name = names[i + #tbl.colspecs - #row.cells] or ""
-        if i > 1 and name ~= "" then cell.attributes["data-column"] = name end
+        -- In a span, since Quarto drops the attributes of cells in a table that has a link.
+        if i > 1 and name ~= "" then
+          cell.contents:insert(1, pandoc.Plain(pandoc.Span({}, { ["data-name"] = name })))
+        end
       end
     end
   end

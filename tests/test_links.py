@@ -94,11 +94,14 @@ SEARCHES = {
     "load_stream limit": "reference/",
 }
 WIDE = "document.documentElement.scrollWidth > innerWidth"
+CUT = "[...document.querySelectorAll('.equations')].some(e => e.scrollWidth > e.clientWidth + 1)"
+NAMELESS = """[...document.querySelectorAll('.stacks')].some(
+    e => e.querySelector('thead th + th')?.textContent && !e.querySelector('[data-name]'))"""
 MENU = """[...document.querySelectorAll('#quarto-sidebar a.sidebar-link[href]')].map(a => a.href)"""
 
 
 def faults_in_a_browser(site):
-    """Diagrams that do not draw, pages wider than a phone, a menu's repeats, and poor searches."""
+    """Diagrams that do not draw, what a phone cuts off, a menu's repeats, and poor searches."""
     from playwright.sync_api import sync_playwright
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=site))
@@ -121,6 +124,10 @@ def faults_in_a_browser(site):
                 yield f"{name}: a diagram is not drawn"
             if page.evaluate(WIDE):
                 yield f"{name}: it is wider than a phone"
+            if page.evaluate(CUT):
+                yield f"{name}: an equation does not fit a phone"
+            if page.evaluate(NAMELESS):
+                yield f"{name}: a stacked table has lost the names of its columns"
         page.goto(f"{home}/core/core.html")
         if not (menu := Counter(page.evaluate(MENU))):
             yield "the source has no menu"

@@ -48,6 +48,10 @@ def test_a_comment_may_fill_several_lines_above_its_parameter():
     assert all(f'"{name}":' in about["scenario"] for name in SCENARIOS)
 
 
+def test_a_method_of_a_shared_base_is_described():
+    assert "mend" in [one.name for one in entry("xcl.Audit").members]
+
+
 def test_the_files_are_current():
     stale = [at.name for at, text in reference.files().items() if at.read_text("utf-8") != text]
     assert stale == [], "run: python tools/reference.py"

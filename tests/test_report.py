@@ -6,11 +6,12 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from stored_kinds import KINDS
 
 import xcl
 from xcl.cli import main
-from xcl.show.vision_report import gallery
+from xcl.show.vision_report import Gallery, Panel
 from xcl.text import LLE
 from xcl.vision import ICL, FineTune
 from xcl.vision import load_stream as load_images
@@ -67,6 +68,10 @@ def test_an_image_run_has_its_pictures(page, tmp_path):
     shown = visit(page, xcl.write_report(tmp_path))
     assert all(title in shown for title in ("What changed at step 2", "Then and now", "Drift map"))
     assert "The model is told each image's task" in shown
+    phone = page.context.browser.new_page(viewport={"width": 390, "height": 800})
+    phone.goto(page.url)
+    sizes = phone.eval_on_selector_all("img", "all => all.map(x => x.width / x.naturalWidth)")
+    assert min(sizes) > 0.8, "a picture's labels have shrunk with it"
 
 
 def test_a_text_run_that_forgot_says_so_with_its_counts(page, clf, quick, tmp_path):
@@ -107,12 +112,10 @@ def test_an_image_run_that_forgot_says_so_and_what_it_chose_among(page, tmp_path
 
 def test_no_map_is_blank_and_no_mask_is_black():
     slope = np.linspace(-1, 1, 64).reshape(8, 8)
-    rows = {
-        "image": np.zeros((3, 1, 8, 8)),
-        "evidence": np.stack([slope, slope / 101, 0 * slope]),
-        "mask": np.stack([1 + slope / 4, (1 + slope) / 2, 1 + 0 * slope]),
-    }
-    panels = gallery(["strong", "weak", "empty"], rows).axes[3:9]
+    maps = [Panel("", np.zeros((1, 8, 8)), one) for one in (slope, slope / 101, 0 * slope)]
+    masks = [Panel("", mask=one) for one in (1 + slope / 4, (1 + slope) / 2, 1 + 0 * slope)]
+    Gallery("", "", [("", maps)]).draw(maps + masks, frame := Figure().add_subplot())
+    panels = frame.child_axes
     assert [ax.get_xlabel() for ax in panels] == [
         *("", "amplified 50×", "no evidence"),
         *("× 0.75 to 1.25", "× 0.00 to 1.00", "× 1.00 to 1.00"),

@@ -10,7 +10,7 @@ from torchvision.models.resnet import BasicBlock, ResNet
 import xcl
 from xcl import InputError, Notice
 from xcl.learn.runs import Run
-from xcl.show.vision_report import figures
+from xcl.show.vision_report import galleries
 from xcl.vision import EWC, ICL, PDA, VCL, FineTune, Joint, Replay, load_stream
 from xcl.vision.icl.explaining import ViewExplainer
 from xcl.vision.learners.vcl import BayesianNet
@@ -192,13 +192,9 @@ def test_the_cost_of_explaining_and_the_report_do_not_grow_with_the_tasks(tmp_pa
     assert counts == [3 + 2] + [3 + 2 * 2] * 99
     assert xcl.accuracy_matrix(icl.history).iloc[-1].tolist() == [1] * 100
     icl.save(tmp_path)
-    pictures = figures(Run(tmp_path), icl.steps)
-    assert [len(figure.axes) for *_, figure in pictures] == [
-        4 + 1,
-        12 + 1,
-        6 + 1,
-    ]  # and a colour bar
-    assert "At most 6 tasks" in pictures[1][1]
+    shown = galleries(Run(tmp_path), icl.steps)
+    assert [sum(len(panels) for _, panels in one.cards) for one in shown] == [4, 12, 6]
+    assert "At most 6 tasks" in shown[1].about
 
 
 def test_mistakes_are_named_and_cost_nothing():

@@ -37,6 +37,9 @@ USUAL = {
     "head: int": "which of the learner's output layers, from 0",
 }
 
+# Not public themselves, but all their methods are: of `LLE` and `ICL`, and of an audit.
+SHARED_BASES = ("Loop", "Diagnosis")
+
 # A default of None tells a reader nothing, so its comment must say what then happens.
 TELLS_OF_NONE = r"\b([Bb]y default|[Ww]ithout|None)\b"
 
@@ -238,7 +241,7 @@ def _member(kind, name):
 
 
 def _is_internal(kind, name):
-    "Whether a method only serves a base class that is not public. `Loop` is `LLE` and `ICL`."
+    "Whether a method only serves a base class that is not public."
     if kind.__name__.endswith("Callback"):  # the Trainer calls its methods
         return True
     definitions = _definitions(kind, name)
@@ -246,7 +249,7 @@ def _is_internal(kind, name):
         return False  # a public class describes its own version
     first = definitions[-1][0]
     promised = any(name in vars(one) for one in _protocols(kind))
-    return not (first in _public_classes() or first.__name__ == "Loop" or promised)
+    return not (first in _public_classes() or first.__name__ in SHARED_BASES or promised)
 
 
 def _class(kind, name):

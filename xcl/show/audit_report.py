@@ -132,7 +132,7 @@ def plot_classes(classes: pd.DataFrame, ax: Axes) -> None:
     "An arrow for each class, from its recall before to its recall after."
     for place, row in enumerate(classes.itertuples()):
         arrow(ax, place, row.before, row.after, row.flagged)
-    names = [f"{for_plot(row.label, 28)} ({row.n:,})" for row in classes.itertuples()]
+    names = [f"{for_plot(row.label, 22)} ({row.n:,})" for row in classes.itertuples()]
     ax.set_yticks(range(len(classes)), names)
     ax.set(ylim=(len(classes) - 0.5, -0.5), xlabel="recall, before (○) and after")
     low, high = ax.get_xlim()
@@ -146,27 +146,33 @@ def class_section(verdict: Verdict, most: int = 12) -> list[Section]:
     if "error_before" in verdict.figures or verdict.classes.before.isna().all():
         return []
     classes = verdict.classes[verdict.classes.n > 0]
-    ranked = classes.assign(fall=classes.before - classes.after)
+    found = classes.label.isin([one.subject for one in verdict.found if one.kind == "class"])
+    ranked = classes.assign(fall=classes.before - classes.after, flagged=classes.flagged | found)
     ranked = ranked.sort_values(["flagged", "fall"], ascending=False)
     takers = ranked.went_to[ranked.flagged | (ranked.fall == ranked.fall.max())].head(3).tolist()
     # Beside the worst: the classes that took their inputs, and those that rose most.
-    others = ranked.label.isin(takers) | ranked.fall.rank(method="first").le(2)
-    shown = ranked[others | ((~others).cumsum() <= most - others.sum())]
+    others = ranked.label.isin(takers) | (
+        ranked.fall.rank(method="first").le(2) & ranked.fall.lt(0)
+    )
+    worse = ~others & (ranked.flagged | (ranked.fall > 0) | (len(ranked) <= most))
+    shown = ranked[others | (worse & (worse.cumsum() <= most - others.sum()))]
     caption = "Each class, with its number of inputs."
-    if shown.flagged.any():
-        caption += f" {FLAGGED.capitalize()} ones have a finding."
     if len(shown) < len(classes):
-        caption += f" Of {len(classes):,} classes, these did worst, took their inputs, or did best."
+        caption = f"Of {len(classes):,} classes, those that fell most, took their inputs, or rose "
+        caption += "most, each with its number of inputs."
+    if shown.flagged.any():
+        caption += f" {FLAGGED.capitalize()} ones have a finding, on recall or on precision."
     if "before" not in verdict.figures:
         caption += " With no labels, the old model's answers stand in for them."
-    picture = chart(partial(plot_classes, shown), caption, (5.2, 1 + 0.25 * len(shown)))
+    picture = chart(partial(plot_classes, shown), caption, (4.6, 1 + 0.25 * len(shown)))
     figures = shown[["before", "after", "precision_before", "precision_after"]].to_numpy()
     shares = [["–" if pd.isna(x) else f"{x:.0%}" for x in row] for row in figures]
     rows = [
         [label, f"{n:,}", " → ".join(row[:2]), " → ".join(row[2:])]
         for label, n, row in zip(shown.label, shown.n, shares, strict=True)
     ]
-    table = Table(["class", "inputs", "recall", "precision"], rows)
+    dash = "A dash: that model gave the class to no input." * bool(pd.isna(figures).any())
+    table = Table(["class", "inputs", "recall", "precision"], rows, dash)
     return [Section("Classes", pictures=[picture], tables=[table])] if len(shown) else []
 
 # %% ../../nbs/show/04_audit_report.ipynb #e1105d49
@@ -207,7 +213,8 @@ def audit_sections(
     also = [Markup("<b>Also:</b> {}").format(one.sentence) for one in unnamed[:2]]
     if more := len(unnamed[2:]):
         also[-1] += f" And {more:,} more, below."
-    opening.paragraphs = list(filter(None, [reason, *also, why, " ".join(verdict.notes), trouble]))
+    first = [reason, *also, why] if reason else [why, *also]  # the worst finding may be the cause
+    opening.paragraphs = list(filter(None, [*first, " ".join(verdict.notes), trouble]))
     shown, found, said = others[:SHOWN], [], {opening.advice}
     is_apart = cause and cause.subject not in [one.subject for one in shown]
     if cause and is_apart and (tables := row_tables(rows, cause.subject, cause.subject)):

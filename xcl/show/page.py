@@ -55,13 +55,15 @@ class Section:
 # %% ../../nbs/show/03_page.ipynb #60b75a01
 _INKED = ["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"]
 _STYLE: Any = dict.fromkeys(_INKED, "#7d838c") | {"svg.fonttype": "none", "font.size": 9}
+_STYLE["svg.hashsalt"] = "xcl"  # so that the same chart gives the same bytes
 
 
 def _address(figure: Figure, kind: str, mime: str) -> str:
     file = BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(file, format=kind, transparent=kind == "svg", dpi=110)
+        own: Any = {"transparent": True, "metadata": {"Date": None}} if kind == "svg" else {}
+        figure.savefig(file, format=kind, dpi=110, **own)
     return f"data:{mime};base64,{b64encode(file.getvalue()).decode()}"
 
 
@@ -83,9 +85,9 @@ def photo(figure: Figure, caption: str = "") -> Picture:
 _CSS = """
 .xcl { overflow-wrap: anywhere }
 .xcl h2 { margin: 2.5rem 0 .5rem; border-bottom: 1px solid #8884; font-size: 1.3rem }
-.xcl .pictures { display: flex; flex-wrap: wrap; gap: 1rem 2rem }
+.xcl .pictures { display: flex; flex-wrap: wrap; align-items: end; gap: 1rem 2rem }
 .xcl figure { margin: 0; display: table; max-width: 100% }
-.xcl figcaption { display: table-caption; caption-side: bottom }
+.xcl figcaption { display: table-caption }
 .xcl img { max-width: 100% } .xcl img.white { background: white; border-radius: 6px }
 .xcl :is(figcaption, caption, .lead) { opacity: .75; font-size: .9rem; text-align: left }
 .xcl .wide { overflow-x: auto; overflow-wrap: normal }
@@ -104,11 +106,20 @@ _CSS = """
 .xcl .good { border-color: #009e73 } .xcl .bad { border-color: #d55e00 }
 .xcl :is(.good, .bad, .unsure) h2 { margin-top: .8rem; border: 0 }
 .xcl :is(.good, .bad, .unsure) h2 + p { font-size: 1.15rem }
-@media (max-width: 40rem) { /* a quoted text gets a line of its own, under the other cells */
+@media (max-width: 40rem) {
+  .xcl h1 { font-size: 1.4rem }
+  /* Figures stay whole. A shadow says that there are more; a cover hides it at the end. */
+  .xcl table:not(.quotes) :is(th, td) { padding-right: .6rem; font-size: .8rem }
+  .xcl table:not(.quotes) td + td { white-space: nowrap }
+  .xcl .wide { background:
+    linear-gradient(to left, var(--bs-body-bg, Canvas) 60%, #0000) right/40px no-repeat local,
+    linear-gradient(to left, #888a, #0000) right/14px no-repeat }
+  /* A quoted text gets a line of its own, under the other cells. */
   .xcl .quotes :is(caption, tbody), .xcl .quotes { display: block }
   .xcl .quotes tr { display: flex; flex-wrap: wrap; border-top: 1px solid #8883; padding: .3rem 0 }
   .xcl .quotes tr:first-child { display: none } .xcl .quotes td { border: 0; padding-block: 0 }
   .xcl .quotes td::before { content: attr(data-name) " "; opacity: .6; font-size: .85em }
+  .xcl .quotes td:has(.both, img)::before { content: none }
   .xcl .quotes td:last-child { width: 100%; padding: 0 } }
 """
 _SECTIONS = """{% for section in sections %}<section class="{{ section.tone }}">

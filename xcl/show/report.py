@@ -110,7 +110,7 @@ def quality_section(history: pd.DataFrame) -> Section:
     captions = {m: f"{_CAPTIONS.get(m, m)} Examples: {n:,}." for m, n in counts.items()}
     about = "Means over the scored test examples of the tasks so far, with one standard error."
     if "random" in latest:
-        about += " “random” gives words random scores, and is what the student must beat."
+        about += " “random” gives words random scores; the student must beat its faithfulness."
         about += " The seconds are for one text, its prediction included."
     is_curve = rows.groupby("metric").step.nunique() > 1
     notes = [f"{m}: {caption}" for m, caption in captions.items() if not is_curve[m]]

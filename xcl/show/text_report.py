@@ -133,7 +133,7 @@ def drift_section(
     "The words whose weight changed most, and the texts whose reasons moved most."
     caption = f"The largest changes. {FLAGGED.title()} ones are clear; any in grey may be noise."
     draw = partial(plot_drift, drift, 10)
-    pictures = [chart(draw, caption, (6, 3.2))] if drift.words.flagged.any() else []
+    pictures = [chart(draw, caption, (4.6, 3.2))] if drift.words.flagged.any() else []
     old, new = ({e.text: e for e in side} for side in (before, after))
     tables = []
     for row in drift.texts.head(3).itertuples():
@@ -157,7 +157,7 @@ def words_over_time(steps: list[Step]) -> list[Section]:
     weights = pd.DataFrame(columns).loc[latest[:3].union(latest[-3:], sort=False)].T
     caption = f"The strongest common words for and against {label}, on the probe texts."
     draw = partial(plot_words_over_time, weights)
-    return [Section("Words over time", pictures=[chart(draw, caption, (6.5, 3))])]
+    return [Section("Words over time", pictures=[chart(draw, caption, (4.6, 3))])]
 
 # %% ../../nbs/show/05_text_report.ipynb #cb46ad8f
 _OVERLAP = (

@@ -371,7 +371,7 @@ def findings(scores: pd.DataFrame, scale: Scale, out: Path) -> Findings:
             figures[f"Figure {number}: FSM on {stream} (lower is better)"] = panels(parts, "fsm", 3)
         folder = out / folder_of("seed-0", stream, scale.ours)
         if (folder / "run.json").exists() and len(steps := Run(folder).steps()) > 1:
-            figures[f"Figure 5 {stream}: then and now"] = then_and_now(steps)
+            figures[f"Figure 5 {stream}: then and now"] = then_and_now(steps).figure()
     own_mask = "Table 3: accuracy in % behind each task's own mask, which gives the task away"
     tables = {
         "Table 1: mean accuracy in %": last_two_steps(scores, "accuracy"),
