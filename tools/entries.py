@@ -230,6 +230,9 @@ def _member(kind, name):
     summary = next(filter(None, (ast.get_docstring(at) for _, at in functions)), "")
     entry = Entry(name, owner.__module__, f"{owner.__name__}.{name}", summary)
     others = [one for one, _ in functions if one is not kind and one in _public_classes()]
+    if owner.__name__ in SHARED_BASES:  # then the first public class below it describes the method
+        heirs = [one for one in _ancestors(kind)[1:] if issubclass(one, owner)]
+        others += [one for one in heirs if one in _public_classes()]
     if others and not (owner is kind and ast.get_docstring(node)):
         entry.declared_by = _public_classes()[others[0]]
     results = [one for at, code in functions if (one := _result(at.__module__, code))]

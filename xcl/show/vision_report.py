@@ -71,7 +71,7 @@ class Gallery:
     def __post_init__(self) -> None:
         maps = [x.evidence for _, panels in self.cards for x in panels if x.evidence is not None]
         self.scale = scale_of(maps or 1)
-        self.about += f" Full colour is ±{self.scale:.2g}." * bool(maps)
+        self.about += f" A map's full colour is ±{self.scale:.2g}." * bool(maps)
 
     def draw(self, panels: list[Panel], frame: Axes) -> None:
         frame.set_axis_off()
@@ -152,10 +152,10 @@ def then_and_now(steps: list[Step]) -> Gallery:
                 panels.append(Panel(title, image, probe["maps"][at]))
             cards.append((str(then["labels"][at]), panels))
     about = (
-        f"Test images of {len(tracked)} of the {len(steps) - 1} earlier tasks, explained for "
-        "their true class right after their task and at the last step. These went wrong (✗), "
-        "or else moved most."
+        "Test images of earlier tasks, explained for their true class right after their task and "
+        "at the last step. These went wrong (✗), or else moved most."
     )
+    about += f" Tasks shown: {len(tracked)}." * (len(tracked) < len(steps) - 1)
     return Gallery("Then and now", about, cards)
 
 # %% ../../nbs/show/06_vision_report.ipynb #be86a663
