@@ -67,7 +67,9 @@ def test_a_report_without_examples_shows_no_single_picture(tmp_path):
     icl = ICL(FineTune(hidden=(8,), epochs=1), summary_images=2, probe_images=2)
     icl.run(load_images("sample", limit=40)[:2], tmp_path)
     page = xcl.write_report(tmp_path, examples=False).read_text("utf-8")
-    assert page.count("data:image/png") == 1 and "Mean evidence by class" in page
+    sections = [one for one in page.split("<h2>") if "<img" in one]
+    titles = [one.partition("</h2>")[0] for one in sections]
+    assert titles == ["Accuracy", "Mean evidence by class", "Drift map", "Explanation quality"]
 
 
 @has_modes
