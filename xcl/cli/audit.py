@@ -267,7 +267,7 @@ def _recorded(folder: Path) -> Any:
             raise InputError("This audit is of logged answers, so there is no model to repair.")
         if "train" not in stored["sources"]:
             if reason := Diagnosis.from_dict(stored)._why_not():
-                raise InputError(f"There is nothing to retrain. {reason}")
+                raise InputError(f"No training row is known to be at fault. {reason}")
             raise InputError("The audit had no training rows to mend; repeat it with --train FILE.")
         return stored
 

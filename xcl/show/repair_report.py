@@ -8,6 +8,7 @@ __all__ = ['repair_sections', 'change_tables']
 # %% ../../nbs/show/11_repair_report.ipynb #36d328a6
 from markupsafe import Markup
 
+from ..change.causes.mend import action_in_words
 from ..change.findings import Verdict
 from ..change.repair.effects import Repair
 from ..core.display import evenly_spaced
@@ -35,6 +36,6 @@ def change_tables(repair: Repair, most: int = 10) -> list[Table]:
     changes, rows = repair.changes, []
     for x in changes.iloc[evenly_spaced(len(changes), most)].itertuples():
         input = x.input if x.action == "dropped" else x.new_input
-        rows.append([x.action, named(x.label), named(x.new_label), quoted(input)])
+        rows.append([action_in_words(x.action), named(x.label), named(x.new_label), quoted(input)])
     header, caption = ["action", "label", "new label", "input"], f"{len(rows)} of {len(changes):,}."
     return [Table(["action", "rows", "why"], counts), Table(header, rows, caption, quotes=True)]

@@ -8,6 +8,7 @@ __all__ = ['Cells', 'class_cells', 'balance_causes']
 # %% ../../../nbs/change/causes/11_balance.ipynb #784ffb04
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -94,13 +95,20 @@ def balance_causes(fall: Fall) -> Iterator[Candidate]:
     cells.lacking &= cells.have > 0
     if not cells.lacking.any():
         return
-    # Of many that lack, it is the one that has grown which tells most.
-    at = int(np.where(cells.lacking, cells.wanted - cells.have, 0).argmax())
-    if 2 * cells.lacking.sum() > np.count_nonzero(cells.have):
-        at = int((cells.have / cells.have.sum() - cells.usual / cells.usual.sum()).argmax())
-    name = class_in_words(fall.answers, at)
-    sentence = f"The classes' shares have changed: {name} has {cells.in_words(at)}."
-    advice = f"Find why the rows were drawn so. {cells.remedy()}"
+    new, usual = (counts / counts.sum() for counts in (cells.have, cells.usual))
+    shrunk = int(np.where(cells.lacking, new - usual, np.inf).argmin())
+    # Of those that have grown, the one that took most of what was lost.
+    taken = fall.answers.new.says[fall.rows[fall.loss > 0]].sum(0)
+    grown = int(np.where(new > usual, taken, -1).argmax())
+    name = partial(class_in_words, fall.answers)
+    sentence = (
+        f"The classes' shares have changed: {name(shrunk)} has {cells.in_words(shrunk)}, "
+        f"and {name(grown)} has {new[grown]:.1%}, against {usual[grown]:.1%}."
+    )
+    advice = (
+        "Unless the inputs to come have these shares too, find why the rows were drawn so. "
+        f"{cells.remedy()}"
+    )
     for one in cells.filled("the classes' shares", sentence, advice):
         if not fall.rows_are_sound:
             yield one

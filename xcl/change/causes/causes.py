@@ -106,12 +106,16 @@ def _is_symptom(finding: Finding, cause: Cause) -> bool:
 def _what_was_tried(fall: Fall) -> list[str]:
     answers, train = fall.answers, fall.train
     if not is_clear(fall.loss):
-        return ["No cause could be tested, as too few answers got worse."]
+        worse, better = (fall.loss > 0).sum(), (fall.loss < 0).sum()
+        return [
+            f"No cause could be tested, as that takes a larger net fall: of the {len(fall.rows):,} "
+            f"answers that it would be tested on, {worse:,} got worse and {better:,} better."
+        ]
     are_classes = not answers.bands
     tried = {
         "a change in how the inputs are read": answers.can_probe,
         "swapped classes" if are_classes else "another scale": True,
-        "a shifted threshold or prior": are_classes and answers.new.found.logits is not None,
+        "a shift of the scores": are_classes and answers.new.found.logits is not None,
         "wrong training labels": fall.has_rows and answers.old.found.ask,
         "the training rows' class shares, topics and shortcuts": fall.has_rows,
     }

@@ -69,9 +69,10 @@ class Fall:
         places = [x.place for x in narrow if x.place is not None and x.kind != "calibration"]
         where = usable & np.any(places or [usable], axis=0)
         elsewhere = loss[usable & ~where]
-        is_local = elsewhere.sum() < loss[where].sum() / 4
-        is_local |= len(narrow) == len(found) and not is_clear(elsewhere)
-        is_local &= 0 < 3 * where.sum() < usable.sum()
+        holds_most = elsewhere.sum() < loss[where].sum() / 4
+        holds_most |= len(narrow) == len(found) and not is_clear(elsewhere)
+        is_few, is_hidden = 3 * where.sum() < usable.sum(), not is_clear(loss[usable])
+        is_local = where.any() and (is_hidden or (is_few and holds_most))
         most = min(3000, block_size(len(answers.classes)))
         self.rows = sample_rows(np.flatnonzero(where if is_local else usable), most)
         self.sample = sample_rows(np.flatnonzero(usable), most)  # stands for all

@@ -17,14 +17,15 @@ from ..answers import Side
 from .balance import class_cells
 from .fall import Candidate, Fall
 from .slices import Edit
-from ..names import Floats
+from ..names import Floats, Rows
 
 # %% ../../../nbs/change/causes/07_input.ipynb #73f69461
 class Probe:
     "Both models on a few inputs, and on edits of those."
 
-    def __init__(self, fall: Fall, inputs: list[Any]) -> None:
-        self.inputs, self.old, self.new = inputs, fall.answers.old, fall.answers.new
+    def __init__(self, fall: Fall, rows: Rows) -> None:
+        self.inputs = [fall.answers.inputs[row] for row in rows]
+        self.old, self.new = fall.answers.old, fall.answers.new
         self.shared, self.edited = fall.answers.shared, dict[str, list[Any]]()
 
     def scores(self, side: Side, edit: Edit | None = None) -> Floats:
@@ -56,12 +57,12 @@ def input_causes(fall: Fall) -> Iterator[Candidate]:
     answers, modality = fall.answers, fall.modality
     if not (modality and answers.can_probe and answers.new.says[fall.sample].sum(0).any()):
         return
-    few = np.union1d(np.flatnonzero(fall.loss > 0)[:8], np.arange(min(16, len(fall.rows) // 3)))
-    probe = Probe(fall, [fall.inputs[at] for at in few])
+    lost, anywhere = fall.rows[fall.loss > 0][:8], fall.sample[: min(16, len(fall.rows) // 3)]
+    probe = Probe(fall, few := np.union1d(lost, anywhere))
     edits = list(modality.edits(probe.inputs, partial(probe.is_blind, within=0.03)))
     edits += _of_words(fall)
-    if fall.has_rows and _lost_in_rare_classes(fall):
-        edits = [one for one in edits if not one.drops_words]
+    if fall.has_rows:
+        edits = _beyond_rare_classes(fall, edits)
     blind = list(filter(probe.is_blind, edits))
     # A model that makes an edit cannot mind much if that is made beforehand.
     likely = [one for one in edits if not one.idempotent or probe.is_blind(one, within=0.4)]
@@ -71,8 +72,8 @@ def input_causes(fall: Fall) -> Iterator[Candidate]:
     if edit is None:
         return
 
-    tested = np.setdiff1d(np.arange(min(len(fall.rows), 1000)), few)
-    test = Probe(fall, [fall.inputs[at] for at in tested])
+    tested = np.flatnonzero(~np.isin(fall.rows[:1000], few))
+    test = Probe(fall, fall.rows[tested])
     if not (test.gap(edit) < 0.95 * test.gap() if blind else test.imitates(edit)):
         return
     says = answers.old.says[fall.rows].toarray()
@@ -100,9 +101,14 @@ def _together(blind: list[Edit], probe: Probe) -> Edit:
     return reduce(joined, sorted(blind, key=loss, reverse=True)[:4])
 
 
-def _lost_in_rare_classes(fall: Fall) -> bool:
-    in_rare = class_cells(fall).lacking[fall.proxy.asked.classes]
-    return bool(fall.loss[in_rare].sum() > 0.7 * fall.loss.sum())
+def _beyond_rare_classes(fall: Fall, edits: list[Edit]) -> list[Edit]:
+    "A model is blind to the words of a class that it hardly met, so the others must show an edit."
+    is_rare = class_cells(fall).lacking
+    if fall.loss[is_rare[fall.proxy.asked.classes]].sum() <= 0.7 * fall.loss.sum():
+        return edits
+    others = fall.sample[~is_rare[fall.proxy.evaluated.classes]][:50]
+    probe = Probe(fall, others)
+    return [one for one in edits if not one.idempotent or (len(others) and probe.is_blind(one))]
 
 
 def _of_words(fall: Fall) -> Iterator[Edit]:
@@ -111,4 +117,4 @@ def _of_words(fall: Fall) -> Iterator[Edit]:
     assert modality is not None
     for word in fall.words:
         if not train or word in ENGLISH_STOP_WORDS or len(modality.holders(word, train.inputs)) > 9:
-            yield Edit(f"without “{word}”", partial(modality.delete, word), drops_words=True)
+            yield Edit(f"without “{word}”", partial(modality.delete, word))

@@ -35,7 +35,6 @@ class Edit(NamedTuple):
     name: str  # ends "It reads its texts …"
     apply: Callable[[Any], Any]
     idempotent: bool = True  # doing it twice is the same as once
-    drops_words: bool = False  # a model that never met those words is blind to it too
 
 
 class Trait(NamedTuple):

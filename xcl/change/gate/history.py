@@ -79,7 +79,9 @@ class History(Audit):
         answers, train = series.step(series.last), series.trains.get(series.names[-1])
         causes: Any = series.causes  # None for logs without inputs
         given = answers, series.limits, causes, train, series.groups
-        super().__init__(*given, "History", series.gate, series)
+        first, last = series.names[0], series.names[-1]
+        title = f"History: versions {first} to {last}" if series.last else f"History: {last}"
+        super().__init__(*given, title, series.gate, series)
         self.answers = series.pair(series.against, series.last)
 
     @cached_property

@@ -93,7 +93,7 @@ def _rows_to_mend(box: Any, result: Audit | None, train: Any, ignored: list[str]
             raise InputError("The audit has its training rows already; leave out train=.")
         return result.train
     if result is not None and not ignored and (reason := result._why_not()):
-        raise InputError(f"There is nothing to retrain. {reason}")
+        raise InputError(f"No training row is known to be at fault. {reason}")
     if train is None or not ignored:
         raise InputError(
             "Give an audit that was made with train=(inputs, labels), "
@@ -120,7 +120,7 @@ def _to_check_on(result: Audit | None, check: Any, rows: Training) -> tuple[Any,
         inputs, given = training_rows(check, kind_of(rows.inputs)[0])
         labels, what = labels_from(given, "labels to check"), "the inputs given as check"
     elif result is not None:
-        answers, what = result.answers, "the evaluation set, which the repair did not train on"
+        answers, what = result.answers, "the evaluation set"
         inputs, labels = answers.inputs, answers.given[2] or replace(answers.given[0], logits=None)
         what += "" if answers.labelled else ", with the old model's answers for labels"
     else:
@@ -129,9 +129,13 @@ def _to_check_on(result: Audit | None, check: Any, rows: Training) -> tuple[Any,
         what = "training rows that the repair left out, but that the damaged model had learned"
     both = [*inputs, *rows.inputs]
     both = list(map(likeness, both)) if are_pictures(inputs) else both
-    copies = first_copies(both)[len(inputs) :] < len(inputs)
+    firsts = first_copies(both)
+    copies = firsts[len(inputs) :] < len(inputs)
     if copies.all():
         raise InputError("Every training row is an input to check on; give others as check=.")
+    if copies.any() and (check is not None or result is not None):
+        seen = np.isin(firsts[: len(inputs)], firsts[len(inputs) :]).sum()
+        what += f" ({seen:,} of the {len(inputs):,} are among the damaged model's training rows)"
     return inputs, labels, what, np.flatnonzero(copies)
 
 
