@@ -88,7 +88,20 @@ def test_a_repair_with_nothing_to_mend_says_how_the_audit_stands(files, tmp_path
     assert main(["repair", str(tmp_path / "audit"), f"--out={tmp_path / 'fixed'}"]) == 1
     said = capsys.readouterr().out
     assert "The repaired model" not in said
-    assert "nothing to mend" in said and "The audit again: Failed" in said
+    assert "No training row was changed" in said and "The audit again: Failed" in said
+
+
+def test_a_repair_says_what_it_did_and_what_it_was_measured_on(files):
+    old, new = (str(files / name) for name in ("old", "new"))
+    train, evaluated = rows(200, 2, True), rows(200, 3)
+    evaluated = pd.concat([evaluated, train[~train.text.str.contains("phone")][:30]])
+    result = xcl.audit(old, new, [*evaluated.text], [*evaluated.label], (train.text, train.label))
+    said = repr(xcl.repair(new, result, ignore="food").repair)
+    assert "Rows with a shortcut put in: " in said and "Rows taken out" not in said
+    assert "30 of the 230 are among the damaged model's training rows" in said
+    assert "did not train on" not in said
+    refused = xcl.repair(new, result, refuse=result.findings).repair
+    assert refused.outcome() == ["No training row was changed, so the model is as it was."]
 
 
 def test_every_file_has_a_checksum(audited, repaired):

@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -76,6 +78,79 @@ def test_fewer_rows_take_the_old_ones_to_tell():
     assert audited(few, old_train=FIRST).cause.kind == "coverage"
     result = audited(few)
     assert result.cause is None and "old_train=" in " ".join(result.notes)
+
+
+def starved(train, label, within):
+    """`train`, with that label only among its first rows."""
+    kept = [row for row, own in enumerate(train[1]) if own != label or row < within]
+    return tuple([column[row] for row in kept] for column in train)
+
+
+def test_a_fall_that_gains_elsewhere_hide_has_its_cause():
+    first, week = starved(FIRST, "praise", 45), starved(WEEK, "blame", 45)
+    evaluated = starved(EVALUATED, "query", 200)  # so that the class which falls is not a small one
+    result = xcl.audit(fitted(*first), fitted(*week), *evaluated, week, old_train=first)
+    assert result.figures["gained"] > 0.8 * result.figures["lost"] > 80
+    assert result.cause.kind == "balance" and "puts old rows back" in result.found[0].advice
+    for label in "blame", "praise":
+        new, old = (labels.count(label) / len(labels) for _, labels in (week, first))
+        assert re.search(
+            f"“{label}” has {new:.1%}[a-z ]*, against {old:.1%}", result.cause.sentence
+        )
+
+
+def test_a_fall_too_small_to_test_is_given_in_figures():
+    texts, labels = starved(EVALUATED, "query", 12)
+    kept = starved(WEEK, "query", 0)
+    result = xcl.audit(OLD, fitted(*kept), texts, labels)
+    assert result.passed is False and result.cause is None
+    assert f"{labels.count('query')} got worse and 0 better" in " ".join(result.notes)
+
+
+def spelled_out(train):
+    """Only the cues of “blame” keep their digits."""
+    letters = str.maketrans("0123456789", "abcdefghij")
+    return [
+        x if y == "blame" else x.translate(letters) for x, y in zip(*train, strict=True)
+    ], train[1]
+
+
+@pytest.mark.parametrize("spelled", [tuple, spelled_out])
+def test_words_that_a_starved_class_never_taught_are_no_edit(spelled):
+    first, week, evaluated = map(spelled, (FIRST, starved(WEEK, "blame", 60), EVALUATED))
+    audit = partial(xcl.audit, fitted(*first), fitted(*week), *evaluated)
+    assert audit(week).cause.kind == audit(week, old_train=first).cause.kind == "balance"
+    assert getattr(audit().cause, "kind", None) != "input"
+
+
+def test_an_edit_that_hurts_one_class_is_still_named():
+    first, week, evaluated = map(spelled_out, (FIRST, WEEK, EVALUATED))
+    model = fitted(*week)
+    new = Classifier.from_function(
+        lambda texts: model.predict_proba([re.sub(r"\d", "", x) for x in texts]), model.classes_
+    )
+    result = xcl.audit(fitted(*first), new, *evaluated, week, old_train=first)
+    assert result.cause.subject == "without digits"
+
+
+def test_serving_is_blamed_for_a_shift_only_once_the_rows_are_ruled_out():
+    model = fitted(*WEEK)
+    new = Classifier.from_function(
+        lambda texts: model.decision_function(texts) + np.array([7, 0, 0]), model.classes_, "logits"
+    )
+    audit = partial(xcl.audit, OLD, new, *EVALUATED)
+    for cause in audit().cause, audit(WEEK).cause:
+        assert cause.kind == "output" and "threshold" not in cause.subject + cause.sentence
+        assert all(words in cause.advice for words in ("training rows", "serving", "old_train="))
+    cause = audit(WEEK, old_train=FIRST).cause
+    assert cause.subject == "the threshold" and "rows" not in cause.advice
+
+
+def test_swapped_labels_are_not_called_misnamed_outputs():
+    swapped = [{"praise": "blame", "blame": "praise"}.get(y, y) for y in WEEK[1]]
+    cause = xcl.audit(OLD, fitted(WEEK[0], swapped), *EVALUATED).cause
+    assert "“praise” in place of “blame”" in cause.sentence and "misnamed" not in cause.sentence
+    assert "swapped labels" in cause.advice and "id2label" in cause.advice
 
 
 def test_no_evaluated_input_is_put_back():

@@ -44,6 +44,11 @@ def test_a_finding_has_its_beginning_and_its_end():
     assert told(back) == [["ham", "feb", True], ["fraud", "mar", False]]
 
 
+def test_the_report_names_the_first_version_and_the_last(tmp_path):
+    story = xcl.history({"jan": log(), "feb": log(150), "mar": log()}, labels=TRUTH)
+    assert "<title>History: versions jan to mar, " in story.save(tmp_path).read_text("utf-8")
+
+
 def test_a_gain_that_is_lost_again_fails():
     assert told(xcl.history([log(150), log(), log(150), log(150)], labels=TRUTH)) == [
         ["ham", 2, True]
