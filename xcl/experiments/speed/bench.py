@@ -28,7 +28,7 @@ from .timing import startup
 from .workloads import EFFORTS, LENGTHS, MODELS, BenchSize
 
 # %% ../../../nbs/experiments/speed/01_bench.ipynb #a39d31bc
-_BANKING = {"source": "banking77", "trained": 2000}
+_BANKING = {"source": "banking77", "short": (1, 24), "trained": 2000}
 _SLOWEST = ("student, effort 64", "LIME-1000", "SmoothLime-450", "lime package")
 _PEERS = ("shap Partition", "Captum IG", "Captum Occlusion")
 _COSTLY = (*_SLOWEST, *_PEERS, "LIME-100")
@@ -56,7 +56,7 @@ SIZES = {
     ),
     "tiny": BenchSize(
         "sample",
-        4,
+        (1, 4),
         tested=4,
         few=2,
         taught=20,

@@ -169,7 +169,7 @@ class TextBench(Workload):
     def growth(self) -> pd.DataFrame:
         "work, seconds and megabytes, for a tenth of the texts or samples and for all of them."
         size, student, works = self.size, self._student(), dict[str, Work]()
-        texts = [text for text in self.texts if within(text, 1, size.words)][: 20 * size.tested]
+        texts = [text for text in self.texts if within(text, 1, size.short[1])][: 20 * size.tested]
         for count in (len(texts) // 10, len(texts)):
             works[f"student, {count} texts"] = partial(student.explain, texts[:count])
         for n in (size.samples // 2, 5 * size.samples):

@@ -38,7 +38,7 @@ class BenchSize:
     "How much the benchmark does, for each model and length."
 
     source: str = "amazon"
-    words: int = 22  # the most in a short text
+    short: tuple[int, int] = (12, 24)  # the fewest and the most words in a short text
     tested: int = 100
     few: int = 25  # the test texts that the slow methods get
     taught: int = 2000
@@ -93,7 +93,7 @@ class Workload:
     @cached_property
     def tested(self) -> list[str]:
         "Only texts that fit the model's window, since the peers cannot cut one short."
-        words = {"short": (1, self.size.words), "median": (55, 110), "long": (200, 10**6)}
+        words = {"short": self.size.short, "median": (55, 110), "long": (200, 10**6)}
         box, texts = self.classifier, self.texts[: len(self.texts) // 2]
         band = (text for text in texts if within(text, *words[self.length]))
         fitting = (text for text in band if len(box.windows([text])[0].ids) < box.max_length)
