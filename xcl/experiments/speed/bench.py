@@ -34,7 +34,7 @@ _PEERS = ("shap Partition", "Captum IG", "Captum Occlusion")
 _COSTLY = (*_SLOWEST, *_PEERS, "LIME-100")
 _NONE = {"tested": 0}
 SIZES = {
-    "full": BenchSize(exceptions={"banking": _BANKING, "long": {"referenced": 25}}),
+    "full": BenchSize(exceptions={"banking": _BANKING, "long": {"referenced": 60}}),
     "small": BenchSize(
         taught=500,
         left_out=_SLOWEST,
@@ -43,14 +43,13 @@ SIZES = {
             "dinov2": {"taught": 80, "tested": 20, "few": 6, "masks": 0},
         },
         exceptions={
-            "short": {"tested": 40, "referenced": 40, "few": 8},
-            "median": {"tested": 40, "referenced": 40, "few": 6},
-            "long": {"tested": 12, "referenced": 8, "few": 0, "left_out": _SLOWEST + _PEERS},
+            "median": {"tested": 60},
+            "long": {"tested": 12, "referenced": 0, "few": 0, "left_out": _COSTLY},
             "banking": _BANKING,
-            "distilbert": {"taught": 250},
+            "distilbert": {"taught": 250, "left_out": (*_SLOWEST, *_PEERS)},
             "retrained": {"taught_words": 40, "tested": 200, "referenced": 0},
-            "distilbert-median": {"tested": 20, "referenced": 12, "left_out": _COSTLY},
-            "distilbert-long": {"tested": 8, "referenced": 0, "left_out": (*_COSTLY, *EFFORTS)},
+            "distilbert-median": {"left_out": _COSTLY},
+            "distilbert-long": {"tested": 8, "left_out": (*_COSTLY, *EFFORTS)},
             **{f"{model}-{length}": _NONE for model in MODELS[2:] for length in LENGTHS[1:]},
         },
     ),

@@ -40,7 +40,7 @@ class BenchSize:
     source: str = "amazon"
     short: tuple[int, int] = (12, 24)  # the fewest and the most words in a short text
     tested: int = 100
-    few: int = 25  # the test texts that the slow methods get
+    few: int = 60  # the test texts that the slow methods get
     taught: int = 2000
     trained: int = 1000  # texts that MiniLM learns, and half as many again when it is retrained
     samples: int = 1000  # of the reference

@@ -35,9 +35,9 @@ def peel(gradient: Gradient, real: Tensor, passes: int, guess: Tensor) -> Tensor
     return total
 
 
-def _shut_top(scores: Tensor, real: Tensor, share: float) -> Tensor:
+def _shut_top(scores: Tensor, real: Tensor, share: float, ajar: float = AJAR) -> Tensor:
     order = scores[..., 0].masked_fill(~real, -torch.inf).argsort(descending=True, stable=True)
-    return torch.where(order.argsort() < share * real.sum(1, keepdim=True), AJAR, 1.0)
+    return torch.where(order.argsort() < share * real.sum(1, keepdim=True), ajar, 1.0)
 
 
 def _unit(scores: Tensor) -> Tensor:
@@ -47,8 +47,8 @@ def _unit(scores: Tensor) -> Tensor:
 # %% ../../../nbs/explain/explainers/03_gates.ipynb #9f8d868a
 def past_guess(gradient: Gradient, real: Tensor, guess: Tensor) -> Tensor:
     "Scores from a single pass, inputs × parts × classes."
-    gates = _shut_top(guess, real, PEELED / 2)
-    return gradient(gates, steady=True) / gates[..., None]
+    gates = _shut_top(guess, real, PEELED / 2, 2 * AJAR)
+    return gradient(gates, steady=False) / gates[..., None]
 
 # %% ../../../nbs/explain/explainers/03_gates.ipynb #f5302ee6
 def in_log_odds(

@@ -7,6 +7,7 @@ __all__ = ['TaughtInput', 'LessonSet', 'in_groups', 'little_padded']
 
 # %% ../../../nbs/explain/student/06_lesson_set.ipynb #eaff1cd9
 import errno
+import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -86,6 +87,11 @@ class LessonSet:
             if reading.size and reading.size == lesson.size and len(classes) == len(found):
                 matched.append(TaughtInput(lesson, reading, classes))
         return matched
+
+    def adapt(self, taught: Sequence[TaughtInput]) -> None:
+        "Get the network ready to learn these lessons."
+        spread = taught[:: math.ceil(len(taught) / 32)]
+        self.network.adapt(self.batch(spread), [one.lesson for one in taught])
 
     def batch(self, taught: Sequence[TaughtInput]) -> Batch:
         return self._batch([one.reading for one in taught], [one.classes for one in taught])

@@ -7,7 +7,7 @@ __all__ = ['DEPTHS', 'unpadded', 'in_one_block', 'Batch', 'Network', 'Block', 'H
 
 # %% ../../../nbs/explain/student/04_networks.ipynb #19e22d26
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,8 +102,8 @@ class Network(nn.Module, ABC):
     def loss(self, batch: Batch, lessons: Sequence[Lesson]) -> Tensor:
         "How far its scores are from the lessons."
 
-    def adapt(self, lessons: Sequence[Lesson]) -> None:
-        "Get ready to learn these lessons."
+    def adapt(self, batch: Batch, lessons: Sequence[Lesson]) -> None:
+        "Get ready to learn these lessons. `batch` holds some of their inputs."
 
 # %% ../../../nbs/explain/student/04_networks.ipynb #fec41493
 class Block(nn.Module):
@@ -132,12 +132,18 @@ class Head(Network):
     "The default student. `size` is the width of a part's hidden states."
 
     scale: Tensor  # the typical score, so that teachers in any unit are learned alike
+    centre: Tensor  # the mean of the states
+    compressed: Tensor
 
     def __init__(self, size: int, width: int = 128, layers: int = 1) -> None:
         super().__init__(width, layers)
         self.size = size
         self.read, self.context = nn.Linear(size, width), nn.Linear(2, width)
+        self.roles = nn.Parameter(torch.zeros(2, width))  # of another class, and of the likeliest
+        self.gain = nn.Parameter(torch.zeros(width))
         self.register_buffer("scale", torch.ones(()))
+        self.register_buffer("centre", torch.zeros(size))
+        self.register_buffer("compressed", torch.tensor(False))
 
     @staticmethod
     def inputs_of(reading: Reading) -> Tensor:
@@ -147,45 +153,80 @@ class Head(Network):
         return functional.layer_norm(depths, depths.shape[-1:]).flatten(1)
 
     def forward(self, batch: Batch) -> Tensor:
+        return self.scale * self._expanded(*self._raw(batch))
+
+    def _expanded(self, raw: Tensor, log_gain: Tensor) -> Tensor:
+        return torch.where(self.compressed, log_gain.exp() * raw.clamp(-10, 10).sinh(), raw)
+
+    def _raw(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        "What the head learns: inputs × parts × k scores, and for each input the log of a gain."
         sure, size = batch.output.confidence(batch.logits), batch.real.sum(1).log()
         context = torch.stack([sure, size], dim=1)  # inputs × 2
         parts = self._narrowed(batch.inputs) + self.context(context)[:, None]
         parts = self.encode(parts, batch.real)
-        slopes = batch.output.slopes(batch.logits, batch.classes)  # inputs × k × all classes
-        return self.scale * parts @ (slopes @ self.class_vectors).mT
+        vectors = batch.output.slopes(batch.logits, batch.classes) @ self.class_vectors
+        if len(self.classes) > 2:
+            likeliest = batch.classes == batch.logits.argmax(1, keepdim=True)
+            vectors = vectors + torch.where(likeliest[..., None], self.roles[1], self.roles[0])
+        shares = batch.real / batch.real.sum(1, keepdim=True)
+        return parts @ vectors.mT, shares[:, None] @ parts @ self.gain[:, None]
 
     def _narrowed(self, states: Tensor) -> Any:
         if not self.training:
-            return self.read(states.float())
+            return self.read(states.float() - self.centre)
         # This product is most of a training pass, and dropout's noise far exceeds its rounding.
         rounds = states.is_cpu and states.shape[1] > 50 and has_bfloat16()
         states = states.bfloat16() if rounds else states.float()
         # The inputs share one mask, as drawing it is slow on a CPU.
-        states = states * functional.dropout(torch.ones_like(states[0]), 0.1)
+        kept = functional.dropout(torch.ones_like(states[0]), 0.3)
         with torch.autocast("cpu", enabled=rounds):
-            return self.read(states).float()
+            return self.read((states - self.centre.to(states)) * kept).float()
 
-    def adapt(self, lessons: Sequence[Lesson]) -> None:
-        "Set the scale to that of `lessons`."
+    @torch.no_grad()
+    def adapt(self, batch: Batch, lessons: Sequence[Lesson]) -> None:
+        "Set the scale to that of `lessons`, and the centre to that of `batch`."
+        self._scale_to(lessons)
+        self.compressed.fill_(any(lesson.relative for lesson in lessons))
+        centre = batch.inputs.sum((0, 1), dtype=torch.float32) / batch.real.sum()
+        self.read.bias += self.read.weight @ (centre - self.centre)  # what it knows stays true
+        self.centre.copy_(centre)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        "A head that was stored without these has them at zero, where they change no score."
+        names = "roles", "gain", "centre", "compressed"
+        zeros = {name: torch.zeros_like(getattr(self, name)) for name in names}
+        return super().load_state_dict({**zeros, **state_dict}, *args, **kwargs)
+
+    def _scale_to(self, lessons: Sequence[Lesson]) -> None:
         effect = sum((lesson.target[:, 0] ** 2).sum() for lesson in lessons)
         parts = sum(len(s.target) if s.design is None else (s.design**2).sum() for s in lessons)
         self.scale.fill_(max(float(np.sqrt(effect / max(parts, 1e-9))), 1e-9))
 
     def loss(self, batch: Batch, lessons: Sequence[Lesson]) -> Tensor:
         "The mean of ‖Aφ − b‖², for each part and class, in units of the typical score."
-        scores = self(batch)  # inputs × parts × k
+        raw, log_gain = self._raw(batch)
         designs, targets, weights = (
-            None if array is None else send(torch.from_numpy(array), scores.device)
-            for array in _stacked(lessons, *scores.shape[1:])
+            None if array is None else send(torch.from_numpy(array), raw.device)
+            for array in _stacked(lessons, *raw.shape[1:])
         )
         assert targets is not None and weights is not None
-        fitted = scores * batch.real[..., None] if designs is None else designs @ scores
+        relative = send(torch.tensor([[[one.relative]] for one in lessons]), raw.device)
+        relative, targets = relative & self.compressed, targets / self.scale
+        real = batch.real[..., None]
+        size = _size(targets, real)
+        own_size = _size(self._expanded(raw.detach(), log_gain) * real, real)
+        scores = torch.where(relative, raw, self._expanded(raw, log_gain))
+        targets = torch.where(relative, (targets / (2 * size)).asinh(), targets)
+        fitted = scores * real if designs is None else designs @ scores
         errors = ((fitted - targets).square() * weights[:, None]).sum((1, 2))
-        relative = send(torch.tensor([one.relative for one in lessons]), scores.device)
-        own = (targets.square() * weights[:, None]).sum((1, 2)) + 0.05 * self.scale**2
-        return torch.mean(errors / torch.where(relative, own, self.scale**2))
+        return errors.mean() + 0.1 * (relative * (own_size / size).log()).square().mean()
 
 # %% ../../../nbs/explain/student/04_networks.ipynb #a72bbbf7
+def _size(scores: Tensor, real: Tensor) -> Tensor:
+    "The mean size of each input's scores for its main class, and never quite 0."
+    return scores[..., :1].abs().sum(1, keepdim=True) / real.sum(1, keepdim=True) + 0.02
+
+
 def _stacked(lessons: Sequence[Lesson], parts: int, classes: int) -> tuple[Any, Any, Any]:
     "Every A (None if each is the identity), every b, and the weight of each class, all padded."
     plain = all(lesson.design is None for lesson in lessons)

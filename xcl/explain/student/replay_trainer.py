@@ -37,7 +37,7 @@ def train_student(
     "Train the set's network and keep its best epoch. Returns the losses that competed."
     network, sizes = lessons.network, [one.lesson.size for one in new]
     usual = min(batch_size, math.ceil(batch_size * len(replayed) / len(new)))
-    network.adapt([one.lesson for one in new])
+    lessons.adapt(new)
     if optimizer == "sgd":  # the paper's, at a fixed rate
         steps: torch.optim.Optimizer = torch.optim.SGD(network.parameters(), lr)
         schedule = torch.optim.lr_scheduler.LambdaLR(steps, lambda _: 1)

@@ -132,7 +132,7 @@ def teach_in_portions(
             untested = added + old + check if first else added
             fresh = [one for one in untested if digest(one.reading.input) not in reused]
             options |= {"revise": partial(lessons.later_round, fresh, teacher), "rounds": rounds}
-        lessons.network.adapt([one.lesson for one in new])
+        lessons.adapt(new)
         comparable = check and not (first and rounds)  # later rounds change the validation lessons
         before = mean_loss(lessons, check) if comparable else math.inf
         after = min(train_student(lessons, new, old, check, rng, **options))

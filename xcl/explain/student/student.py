@@ -200,7 +200,14 @@ class Student(Scorer):
         "The teacher, for the black box as it is now."
         how = self.settings.samples, self.seed, self.settings.removal
         finished = self.settings.network == "tagger"
-        return make_teacher(self.teacher, self.classifier, *how, finished, self.teachers)
+        teacher = make_teacher(self.teacher, self.classifier, *how, finished, self.teachers)
+        if self.settings.budget and isinstance(teacher, Gradients):
+            return replace(teacher, masks=0)  # few calls are better spent on more inputs
+        return teacher
+
+    def _made_up(self, inputs: list[Any], rng: np.random.Generator) -> list[Any]:
+        "Further inputs to learn from, if these are few."
+        return []
 
     def new_encoder(self) -> HasStates:
         "What gives hidden states, if the black box has none."
@@ -239,7 +246,12 @@ class Student(Scorer):
         known, network = self.network, self._network_to_train(train[0])
         can_guess = known and (known.size, known.classes) == (network.size, network.classes)
         opening = 0 if can_guess else OPENING
-        inputs = within_budget(settings.budget, teacher, train, validation, replayed, opening)
+        may_make_up = not known and isinstance(teacher, Gradients) and teacher.masks
+        if made_up := self._made_up(train, rng) if may_make_up else []:
+            settings = replace(settings, min_gain=0.0)  # too few inputs are held out to stop by
+        inputs = within_budget(
+            settings.budget, teacher, train + made_up, validation, replayed, opening
+        )
         with LessonSet(network, box.output_kind, self.read) as lessons:
             read, length = self.read, box.parts.length
             ask = partial(lessons.first_round, read=read, teacher=teacher, length=length)
@@ -247,7 +259,10 @@ class Student(Scorer):
         if not new:
             whole, part = box.parts.nouns
             raise InputError(f"None of the {whole}s has a {part} to learn from.")
-        return lessons.network, [one.lesson for one in new]
+        invented = set(map(digest, made_up))
+        return lessons.network, [
+            one.lesson for one in new if digest(one.lesson.input) not in invented
+        ]
 
     def _network_to_train(self, example: Any) -> Network:
         "A copy of the present network, or a new one for states of a new width."

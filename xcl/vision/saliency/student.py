@@ -22,7 +22,7 @@ from ...explain.parts import Reading
 from ...explain.student import student as shared
 from ...explain.student.networks import Batch, Head, Network
 from ...explain.student.settings import StudentSettings
-from ...explain.student.teachers import Perturbations, TeacherChoice
+from ...explain.student.teachers import Lesson, Perturbations, TeacherChoice
 from ..models.classifier import ImageClassifier
 from ..models.feature_maps import Layer, Look, look
 from .gradcam import OnePass
@@ -77,7 +77,10 @@ class MapHead(Head):
         assert reading.states is not None
         return reading.states
 
-    def forward(self, batch: Batch) -> Tensor:
+    def adapt(self, batch: Batch, lessons: Sequence[Lesson]) -> None:
+        self._scale_to(lessons)
+
+    def _raw(self, batch: Batch) -> tuple[Tensor, Tensor]:
         count, k = batch.classes.shape
         by_class = batch.inputs[..., :k].float().permute(0, 3, 1, 2)
         cells = by_class.flatten(0, 1)  # N·k × cells × features
@@ -86,7 +89,7 @@ class MapHead(Head):
         parts = self.read(cells) + functional.gelu(self.around(grid)).flatten(2).mT
         parts = self.encode(parts, batch.real.repeat_interleave(k, 0))
         scores = self.last(parts) + self.straight(cells)
-        return torch.as_tensor(self.scale * scores.view(count, k, -1).mT)
+        return scores.view(count, k, -1).mT, scores.new_zeros(count, 1, 1)
 
 # %% ../../../nbs/vision/saliency/06_student.ipynb #2181f96c
 CLASSES = 3  # the likeliest, which a lesson covers
