@@ -115,7 +115,7 @@ def test_a_model_with_no_backward_pass_is_taught_by_masks(clf):
     assert type(Student(clf).make_teacher()) is Perturbations
 
 
-@pytest.mark.parametrize("teacher", ["gates", "lime"])
+@pytest.mark.parametrize("teacher", ["auto", "gates", "lime"])
 def test_a_budget_caps_the_passes_of_the_model(teacher, clf, sentences):
     rows = []
 
@@ -127,6 +127,28 @@ def test_a_budget_caps_the_passes_of_the_model(teacher, clf, sentences):
     clf.model.classifier.register_forward_hook(count)
     Student(clf, teacher, budget=300, student_epochs=2).fit(sentences)
     assert 150 < sum(rows) <= 300
+
+
+def texts_taught(student, texts, monkeypatch):
+    asked, teach = [], Gradients._lessons
+
+    def recording(self, readings, score):
+        asked.extend(reading.input for reading in readings)
+        return teach(self, readings, score)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Gradients, "_lessons", recording)
+        student.fit(texts)
+    return set(asked)
+
+
+def test_only_a_new_student_of_few_texts_gets_spliced_ones(clf, sentences, monkeypatch):
+    student, given = Student(clf, student_epochs=1), set(sentences[:20])
+    assert len(texts_taught(student, given, monkeypatch) - given) > 60
+    assert student.taught == 16 and set(student.held_out) < given
+    assert texts_taught(student, given, monkeypatch) < given
+    for choice in {"teacher": "gates"}, {"budget": 5000}:
+        assert texts_taught(Student(clf, student_epochs=1, **choice), given, monkeypatch) < given
 
 
 def test_a_run_taught_by_masks_goes_on_so_under_the_default(model_folder, stream, quick, tmp_path):

@@ -46,7 +46,8 @@ class ServedBench(Workload):
         saved, *exports = (self.out / self.model / name for name in ("quick", "float32", "int8"))
         count = min(200, self.size.taught)
         if not (saved / "run.json").exists():
-            Student(self.classifier).fit(self.set_aside("taught", 22)[:count]).save(saved)
+            short = self.set_aside("taught", 22)[:count]
+            Student(self.classifier, "gates").fit(short).save(saved)
         checked = [text for text in self.set_aside("tuning", 110) if within(text, 55, 110)][:count]
         for out in exports:
             if not is_export(out):
