@@ -137,7 +137,7 @@ class Head(Network):
 
     def __init__(self, size: int, width: int = 128, layers: int = 1) -> None:
         super().__init__(width, layers)
-        self.size = size
+        self.size, self.is_new = size, True
         self.read, self.context = nn.Linear(size, width), nn.Linear(2, width)
         self.roles = nn.Parameter(torch.zeros(2, width))  # of another class, and of the likeliest
         self.gain = nn.Parameter(torch.zeros(width))
@@ -186,14 +186,16 @@ class Head(Network):
     def adapt(self, batch: Batch, lessons: Sequence[Lesson]) -> None:
         "Set the scale to that of `lessons`, and the centre to that of `batch`."
         self._scale_to(lessons)
-        self.compressed.fill_(any(lesson.relative for lesson in lessons))
+        if self.is_new:  # later, it would change the meaning of all that the head has learned
+            self.compressed.fill_(any(lesson.relative for lesson in lessons))
+        self.is_new = False
         centre = batch.inputs.sum((0, 1), dtype=torch.float32) / batch.real.sum()
         self.read.bias += self.read.weight @ (centre - self.centre)  # what it knows stays true
         self.centre.copy_(centre)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         "A head that was stored without these has them at zero, where they change no score."
-        names = "roles", "gain", "centre", "compressed"
+        self.is_new, names = False, ("roles", "gain", "centre", "compressed")
         zeros = {name: torch.zeros_like(getattr(self, name)) for name in names}
         return super().load_state_dict({**zeros, **state_dict}, *args, **kwargs)
 
@@ -204,22 +206,28 @@ class Head(Network):
 
     def loss(self, batch: Batch, lessons: Sequence[Lesson]) -> Tensor:
         "The mean of ‖Aφ − b‖², for each part and class, in units of the typical score."
-        raw, log_gain = self._raw(batch)
+        (raw, log_gain), real = self._raw(batch), batch.real[..., None]
         designs, targets, weights = (
             None if array is None else send(torch.from_numpy(array), raw.device)
             for array in _stacked(lessons, *raw.shape[1:])
         )
         assert targets is not None and weights is not None
         relative = send(torch.tensor([[[one.relative]] for one in lessons]), raw.device)
-        relative, targets = relative & self.compressed, targets / self.scale
-        real = batch.real[..., None]
+
+        def squared(errors: Tensor) -> Tensor:
+            return (errors.square() * weights[:, None]).sum((1, 2), keepdim=True)
+
+        def fitted(scores: Tensor) -> Tensor:
+            return scores * real if designs is None else designs @ scores
+
+        targets = targets / self.scale
+        plain = squared(fitted(self._expanded(raw, log_gain)) - targets)
+        plain = plain / torch.where(relative, squared(targets) + 0.05, 1.0)
+        # Compressed, the scores answer for the shape, and the gain for the size.
         size = _size(targets, real)
-        own_size = _size(self._expanded(raw.detach(), log_gain) * real, real)
-        scores = torch.where(relative, raw, self._expanded(raw, log_gain))
-        targets = torch.where(relative, (targets / (2 * size)).asinh(), targets)
-        fitted = scores * real if designs is None else designs @ scores
-        errors = ((fitted - targets).square() * weights[:, None]).sum((1, 2))
-        return errors.mean() + 0.1 * (relative * (own_size / size).log()).square().mean()
+        shape = squared(fitted(raw) - (targets / (2 * size)).asinh())
+        gain = (_size(self._expanded(raw.detach(), log_gain) * real, real) / size).log().square()
+        return torch.where(relative & self.compressed, shape + 0.1 * gain, plain).mean()
 
 # %% ../../../nbs/explain/student/04_networks.ipynb #a72bbbf7
 def _size(scores: Tensor, real: Tensor) -> Tensor:

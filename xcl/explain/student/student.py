@@ -201,7 +201,7 @@ class Student(Scorer):
         how = self.settings.samples, self.seed, self.settings.removal
         finished = self.settings.network == "tagger"
         teacher = make_teacher(self.teacher, self.classifier, *how, finished, self.teachers)
-        if self.settings.budget and isinstance(teacher, Gradients):
+        if self.settings.budget and self.teacher == "auto" and isinstance(teacher, Gradients):
             return replace(teacher, masks=0)  # few calls are better spent on more inputs
         return teacher
 
@@ -248,7 +248,7 @@ class Student(Scorer):
         opening = 0 if can_guess else OPENING
         may_make_up = not known and isinstance(teacher, Gradients) and teacher.masks
         if made_up := self._made_up(train, rng) if may_make_up else []:
-            settings = replace(settings, min_gain=0.0)  # too few inputs are held out to stop by
+            settings = replace(settings, min_gain=0.0)  # it has too few inputs to leave any out
         inputs = within_budget(
             settings.budget, teacher, train + made_up, validation, replayed, opening
         )
