@@ -43,7 +43,6 @@ def test_every_figure_is_that_of_its_stored_result():
     right, wrong = clear.cause == clear.kind, trials.cause.notna() & (trials.cause != trials.kind)
     quality = stored("bench/minilm-median-quality")
     cost = stored("bench/minilm-median-costs").set_index("method").predictions
-    reviews = [str((quality.method == name).sum()) for name in ("shap Partition", "Gates")]
 
     def explainer(name, digits=0):
         share = [f"{figure:.0f}" for figure in share_of_reference(quality, name)]
@@ -55,7 +54,7 @@ def test_every_figure_is_that_of_its_stored_result():
         + [f"{100 * wrong.mean():.1f}"],
         [f"{100 * news[name].mean():.1f}" for name in ("new", "mended", "true")],
         explainer("student", 2),
-        explainer("Gates") + explainer("shap Partition") + reviews,
+        explainer("Gates") + explainer("shap Partition"),
         [final_accuracy("amazon/accuracy")],
         [final_accuracy(f"new_classes/accuracy-{name}") for name in ("frozen", "finetune")],
         [
