@@ -190,7 +190,7 @@ class Head(Network):
             self.compressed.fill_(any(lesson.relative for lesson in lessons))
         self.is_new = False
         centre = batch.inputs.sum((0, 1), dtype=torch.float32) / batch.real.sum()
-        self.read.bias += self.read.weight @ (centre - self.centre)  # what it knows stays true
+        self.read.bias.add_(self.read.weight @ (centre - self.centre))  # what it knows stays true
         self.centre.copy_(centre)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
