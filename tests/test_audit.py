@@ -116,7 +116,7 @@ def test_classes_may_come_and_go():
     new = fitted(texts, [label.replace("query", "question") for label in labels])
     result = xcl.audit(old, new, *rows(300, 1))
     assert result.headline.startswith("Failed. The new model lacks the class “query”.")
-    assert "it says “question” in place of “query”." in result.cause.sentence
+    assert "The new model says “question” in place of “query”." in result.cause.sentence
     assert xcl.audit(old, new, *rows(300, 1), aliases={"query": "question"}).passed
     result = xcl.audit(old, new, *rows(300, 1), retired=["query"])
     assert result.passed and "Retired, and not judged: 'query'" in " ".join(result.notes)
