@@ -110,6 +110,15 @@ def fitted(texts, labels):
     return make_pipeline(CountVectorizer(), LogisticRegression()).fit(texts, labels)
 
 
+def test_the_classes_that_a_model_lacks_are_counted_once():
+    labels = [*"aaaabbbcccccdddddd"] * 20
+    old = pd.get_dummies(labels).astype(float)
+    new = pd.DataFrame({"a": 0.9, "b": [0.1] * len(labels)})
+    said = repr(xcl.audit(old, new, labels=labels))
+    assert said.startswith("Failed. The new model lacks the class “d”, and 1 more.")
+    assert "Also: The new model lacks the class “c”." in said
+
+
 def test_classes_may_come_and_go():
     texts, labels = rows(300, 0)
     old = fitted(texts, labels)

@@ -80,6 +80,15 @@ def test_fewer_rows_take_the_old_ones_to_tell():
     assert result.cause is None and "old_train=" in " ".join(result.notes)
 
 
+@pytest.mark.parametrize("start", range(0, 360, 45))
+def test_a_repeated_page_is_no_shortcut_or_imbalance(start):
+    page = tuple(column[start : start + 45] * 20 for column in WEEK)
+    result = audited(page)
+    # The model may really have learned a phrase of the page, which is tested on the model itself.
+    assert result.cause is None or result.found[0].kind == "word"
+    assert audited(page, old_train=FIRST).cause.subject == "fewer rows"
+
+
 def starved(train, label, within):
     """`train`, with that label only among its first rows."""
     kept = [row for row, own in enumerate(train[1]) if own != label or row < within]

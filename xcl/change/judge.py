@@ -105,9 +105,9 @@ def _with_changed_classes(
     lacking = np.flatnonzero(old.has & ~new.has & new.found.declared & answers.is_class)
     lacking = lacking[~answers.retired[lacking]]
     hits = within(old.hits, rows).tocsc()
-    for at in lacking.tolist():
+    for at in sorted(lacking.tolist(), key=lambda at: -hits[:, [at]].nnz):
         name, lost = answers.classes[at], hits[:, [at]].indices
-        more = f", and {len(lacking) - 1:,} more" * (len(lacking) > 1)
+        more = f", and {len(lacking) - 1:,} more" * (len(lacking) > 1 and not found)
         sentence = f"The new model lacks the class “{name}”{more}."
         found.append(Finding("class", name, name, len(lost), sentence, lost=lost, metric="recall"))
         found[-1].advice, found[-1].place = findings.ADVICE["lacking"], column(answers.truth, at)

@@ -31,7 +31,8 @@ class Cells:
         # Nothing is thrown away, so the fuller cells set the scale.
         scale = np.quantile((self.have / (self.usual + 1))[self.new], 0.6)
         self.wanted = min(scale, 3 * len(proxy.new) / len(proxy.usual)) * self.usual
-        noise = np.sqrt((self.have + self.wanted) * (1 + scale) / 2)
+        copies = proxy.new.copies + scale * proxy.usual.copies
+        noise = np.sqrt((self.have + self.wanted) * copies / 2)
         self.lacking = (self.wanted > 1.5 * self.have) & (self.wanted - self.have > 2.5 * noise)
 
     def filled(self, subject: str, sentence: str, advice: str) -> Iterator[Candidate]:

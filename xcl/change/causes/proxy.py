@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.linear_model import Ridge
 
-from ..answers import overlap
+from ..answers import likeness, overlap
 from .slices import Slices, one_hot
 from ..findings import Finding
 from ..names import Floats, Indicators, Masks, Rows, indicators
@@ -32,6 +32,11 @@ class Sample:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @cached_property
+    def copies(self) -> float:
+        "How often an input stands, on average. A copy is no further evidence."
+        return len(self) / len(set(map(likeness, self.inputs)))
 
     @cached_property
     def classes(self) -> Rows:

@@ -42,7 +42,8 @@ class Tie(Cells):
     def __init__(self, fall: Fall, bin_of: Callable[[Sample], Rows], bins: int) -> None:
         bin_of, classes = cache(bin_of), len(fall.answers.classes)
         super().__init__(fall, lambda x: x.classes * bins + bin_of(x), classes * bins)
-        self.counts = np.stack([self.usual, self.have]).reshape(2, classes, bins)
+        distinct = self.usual / fall.proxy.usual.copies, self.have / fall.proxy.new.copies
+        self.counts = np.stack(distinct).reshape(2, classes, bins)
         self.excess = new_tie(self.counts)
         strongest = 0 if self.excess is None else self.excess.argmax()
         self.label, self.bin = divmod(int(strongest), bins)
@@ -60,12 +61,13 @@ class Tie(Cells):
 
     def was_tied(self) -> float:
         "Cramér's V of the usual rows."
-        usual = self.counts[0][self.counts[0].any(1)][:, self.counts[0].any(0)]
+        usual = self.usual.reshape(self.counts[0].shape)
+        usual = usual[usual.any(1)][:, usual.any(0)]
         return float(stats.contingency.association(usual)) if min(usual.shape) > 1 else 0
 
     def sentence(self, subject: str, rows: str) -> str:
         in_bin = self.counts[:, :, self.bin]
-        before, after = in_bin[:, self.label] / in_bin.sum(1).clip(1)
+        before, after = in_bin[:, self.label] / in_bin.sum(1).clip(1e-9)
         return (
             f"{subject} now goes with the label: “{self.fall.answers.classes[self.label]}” has "
             f"{after:.0%} of the training rows {rows}, "

@@ -46,7 +46,7 @@ SIZES = {
             "median": {"tested": 60},
             "long": {"tested": 12, "referenced": 0, "few": 0, "left_out": _COSTLY},
             "banking": _BANKING,
-            "distilbert": {"taught": 250, "left_out": (*_SLOWEST, *_PEERS)},
+            "distilbert": {"taught": 250, "rounded": True, "left_out": (*_SLOWEST, *_PEERS)},
             "retrained": {"taught_words": 40, "tested": 200, "referenced": 0},
             "distilbert-median": {"left_out": _COSTLY},
             "distilbert-long": {"tested": 8, "left_out": (*_COSTLY, *EFFORTS)},

@@ -140,8 +140,7 @@ class TextBench(Workload):
                 slow = name not in QUICK or (name in MIDDLING and self.length != "short")
                 explained[name] = self._cached(name, method, size.few if slow else size.tested)
         lime = Lime(self.classifier, size.samples, seed=1)
-        rounds = self.model == "distilbert"  # or its reference would take an hour
-        with self.classifier.lowest_precision() if rounds else QuickLinear():
+        with self.classifier.lowest_precision() if size.rounded else QuickLinear():
             reference = self._cached("reference", lime, size.referenced)
         return quality(self.classifier, explained, reference)
 

@@ -45,6 +45,7 @@ class BenchSize:
     trained: int = 1000  # texts that MiniLM learns, and half as many again when it is retrained
     samples: int = 1000  # of the reference
     referenced: int = 100  # the test texts that the reference gets
+    rounded: bool = False  # whether the reference runs in bfloat16, where that is faster
     taught_words: int = 10**6  # the most in a taught text
     left_out: tuple[str, ...] = ()  # methods
     photos: Mapping[str, Any] = field(default_factory=dict)  # `PhotoBench`'s sizes, by backbone

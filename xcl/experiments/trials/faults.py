@@ -4,8 +4,9 @@
 
 # %% auto #0
 __all__ = ['EARLY', 'Rows', 'Fault', 'Change', 'cut_short', 'negations', 'blurred', 'bgr', 'permuted', 'disturbed', 'offset',
-           'starved', 'fewer', 'class_gone', 'source_gone', 'noisy', 'confused', 'swapped', 'source_mislabelled',
-           'rule', 'in_one_class', 'tied', 'phrase', 'border', 'lower_case', 'by_length', 'by_source', 'jittered']
+           'starved', 'fewer', 'one_page', 'class_gone', 'source_gone', 'noisy', 'confused', 'swapped',
+           'source_mislabelled', 'rule', 'in_one_class', 'tied', 'phrase', 'border', 'lower_case', 'by_length',
+           'by_source', 'jittered']
 
 # %% ../../../nbs/experiments/trials/02_faults.ipynb #2ee057ad
 import re
@@ -129,6 +130,12 @@ def fewer(rows: Rows, rng: Generator) -> Fault:
     return Fault(rows.take(order[: round(len(order) * rng.uniform(0.05, 0.2))]))
 
 
+def one_page(rows: Rows, rng: Generator) -> Fault:
+    "An export repeats its first page: as many rows as before, but only 3 to 10 % of them differ."
+    count = len(rows.inputs)
+    return Fault(rows.take(np.arange(count) % round(count * rng.uniform(0.03, 0.1))))
+
+
 def class_gone(rows: Rows, rng: Generator) -> Fault:
     return Fault(rows.take(np.array(rows.labels) != rows.some(rng)[0]))
 
@@ -240,6 +247,7 @@ EARLY = {
     "one logit raised": Change("output", offset),
     "a class starved": Change("balance", starved),
     "fewer rows": Change("coverage", fewer),
+    "one page repeated": Change("coverage", one_page),
     "a class gone": Change("coverage", class_gone, "many classes"),
     "a source gone": Change("coverage", source_gone, "departments"),
     "random labels": Change("labels", noisy),
