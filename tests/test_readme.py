@@ -43,6 +43,7 @@ def test_every_figure_is_that_of_its_stored_result():
     right, wrong = clear.cause == clear.kind, trials.cause.notna() & (trials.cause != trials.kind)
     quality = stored("bench/minilm-median-quality")
     cost = stored("bench/minilm-median-costs").set_index("method").predictions
+    served = stored("bench/minilm-served").set_index("method").singly
 
     def explainer(name, digits=0):
         share = [f"{figure:.0f}" for figure in share_of_reference(quality, name)]
@@ -55,6 +56,7 @@ def test_every_figure_is_that_of_its_stored_result():
         [f"{100 * news[name].mean():.1f}" for name in ("new", "mended", "true")],
         explainer("student", 2),
         explainer("Gates") + explainer("shap Partition"),
+        [f"{served[name]:.2f}" for name in ("export", "export, int8")],
         [final_accuracy("amazon/accuracy")],
         [final_accuracy(f"new_classes/accuracy-{name}") for name in ("frozen", "finetune")],
         [
