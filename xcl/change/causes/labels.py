@@ -99,7 +99,7 @@ def label_causes(fall: Fall) -> Iterator[Candidate]:
     p = referee.probabilities(inputs)
     excess, usual = _excess(referee, p, given)
     name, inside, find = _place(fall, read, inputs, excess)
-    if not _is_more(excess[inside], usual, answers.labelled):
+    if not _is_more(excess[inside], usual, answers.labelled, proxy.new.copies):
         return
 
     def mending(rows: Rows, p: Floats, inside: Masks) -> Mending:
@@ -152,9 +152,9 @@ def _excess(referee: Referee, p: Floats, given: Masks) -> tuple[Floats, Floats]:
     return doubt(p, given) - expected[0], usual - expected[1]
 
 
-def _is_more(excess: Floats, usual: Floats, labelled: bool) -> bool:
+def _is_more(excess: Floats, usual: Floats, labelled: bool, copies: float) -> bool:
     # Without labels the old model is its own truth, and no doubt at all seems usual.
-    error = np.sqrt(excess.var() / len(excess) + usual.var() / len(usual))
+    error = np.sqrt(copies * excess.var() / len(excess) + usual.var() / len(usual))
     return bool(excess.mean() > max(3 * error, 0.02 if labelled else 0.35))
 
 
