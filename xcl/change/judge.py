@@ -101,7 +101,7 @@ def _worst_first(found: list[Finding]) -> list[Finding]:
 def _with_changed_classes(
     fallen: list[Finding], answers: Answers, rows: Masks, limits: Thresholds
 ) -> list[Finding]:
-    old, new, found = answers.old, answers.new, []
+    old, new, found = answers.old, answers.new, list[Finding]()
     lacking = np.flatnonzero(old.has & ~new.has & new.found.declared & answers.is_class)
     lacking = lacking[~answers.retired[lacking]]
     hits = within(old.hits, rows).tocsc()
